@@ -1,0 +1,18 @@
+"""A simulator of Anthropic, OpenAI, Groq and Tavily, for tests that need no key and no network."""
+
+from tailrace.testing.replies import Call, Fault, Reply, script
+from tailrace.testing.responders import demo_responder
+from tailrace.testing.seen import Seen, ToolCall, Turn
+from tailrace.testing.simulator import Simulator
+
+__all__ = [
+    "Call",
+    "Fault",
+    "Reply",
+    "Seen",
+    "Simulator",
+    "ToolCall",
+    "Turn",
+    "demo_responder",
+    "script",
+]
