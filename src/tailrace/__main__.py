@@ -1,0 +1,3 @@
+from tailrace.cli import app
+
+app(prog_name="tailrace")

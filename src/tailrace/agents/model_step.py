@@ -1,0 +1,106 @@
+"""One call of the built-in agent's model."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import takewhile
+from typing import Any, cast
+
+from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse
+from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
+from langgraph.types import Command
+
+from tailrace.agents.memory import Memory, State
+from tailrace.agents.session import Session
+from tailrace.errors import ModelError, TailraceError
+from tailrace.jsontext import plain
+from tailrace.models import failures, history
+from tailrace.models.base import Tuning
+from tailrace.models.catalog import PROVIDERS
+
+Call = Callable[[ModelRequest[Session]], Awaitable[ModelResponse[Any]]]
+SUMMARIES_PER_STEP = 3
+
+
+async def call_model(
+    request: ModelRequest[Session], call: Call
+) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
+    session = request.runtime.context
+    summary = cast(State, request.state).get("summary")
+    memory = Memory(request.messages, summary)
+    last_step = _steps_taken(request.messages) + 1 >= session.max_steps
+    try:
+        response = await _call_within_window(_prepared(request, last_step), call, memory)
+    except ModelError as error:
+        # LangGraph stores a step's error, and a provider may quote the key in it.
+        message = session.scope.secrets.redact(error.message)
+        raise ModelError(message, code=error.code, retry_after=error.retry_after) from None
+    _check(cast(AIMessage, response.result[0]), session, last_step)
+    if memory.summary is summary or memory.summary is None:
+        return response
+    return ExtendedModelResponse(response, Command(update={"summary": memory.summary}))
+
+
+def _prepared(request: ModelRequest[Session], last_step: bool) -> ModelRequest[Session]:
+    session = request.runtime.context
+    options = session.scope.options
+    return request.override(
+        model=session.model,
+        system_message=SystemMessage("\n\n".join(session.instructions)),
+        tools=[tool.schema for tool in session.tools.values()],
+        tool_choice=session.model.no_more_tools() if last_step else None,
+        model_settings=session.model.call_options(
+            Tuning(options.reasoning_effort, options.verbosity)
+        ),
+    )
+
+
+async def _call_within_window(
+    request: ModelRequest[Session], call: Call, memory: Memory
+) -> ModelResponse[Any]:
+    session = request.runtime.context
+    if memory.overflows(session.context_window):
+        await memory.shrink(session.condenser)
+    summaries = 0
+    while True:
+        messages = history.portable(memory.shown(), session.model_id)
+        try:
+            return await call(request.override(messages=messages))
+        except Exception as error:
+            failure = failures.explain(error, PROVIDERS[session.model_id.provider])
+        can_shrink = failure.code == "context_overflow" and summaries < SUMMARIES_PER_STEP
+        if not (can_shrink and await memory.shrink(session.condenser)):
+            raise failure
+        summaries += 1
+
+
+def _steps_taken(messages: Sequence[AnyMessage]) -> int:
+    turn = takewhile(lambda message: message.type != "human", reversed(messages))
+    return sum(message.type == "ai" for message in turn)
+
+
+def _check(answer: AIMessage, session: Session, last_step: bool) -> None:
+    """Make the answer safe to store and send again, or fail a step that must not look finished."""
+    answer.content = plain(answer.content)
+    answer.tool_calls = plain(answer.tool_calls)
+    answer.response_metadata[history.WRITTEN_BY] = str(session.model_id)
+    reason = answer.response_metadata.get("normalized_finish_reason")
+    if reason == "length" or answer.response_metadata.get("finish_reason") == "length":
+        answer.response_metadata[history.CUT_SHORT] = True
+        if answer.tool_calls:
+            # LangChain completes truncated arguments, which would run a call that was not meant.
+            raise ModelError(
+                "The model ran out of output tokens in a tool call.", code="output_limit"
+            )
+    if answer.tool_calls and last_step:
+        raise TailraceError(
+            f"The agent had not answered after {session.max_steps} steps. "
+            "Ask a narrower question, or raise its `max_steps`.",
+            code="step_limit",
+        )
+    if not (answer.tool_calls or answer.text.strip()):
+        if answer.invalid_tool_calls:
+            raise ModelError("The model wrote a tool call that is not valid JSON. Try again.")
+        raise ModelError(
+            f"The model gave no answer (it stopped with: {reason or 'no reason'}). "
+            "Try again, or put the question another way.",
+            code="empty_answer",
+        )

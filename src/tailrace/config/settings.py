@@ -1,0 +1,71 @@
+"""What the environment, `.env` and the command line can set."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AliasChoices, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+
+def _trimmed(value: object) -> object:
+    return value.strip() or None if isinstance(value, str) else value
+
+
+Text = Annotated[str | None, BeforeValidator(_trimmed)]
+Key = Annotated[SecretStr | None, BeforeValidator(_trimmed)]
+
+
+def _unprefixed(variable: str) -> Any:
+    return Field(default=None, validation_alias=AliasChoices(variable))
+
+
+class Settings(BaseSettings):
+    """A field `name` is read from `TAILRACE_NAME`; keys and base URLs have no prefix."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="TAILRACE_",
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        validate_by_name=True,
+    )
+
+    host: str = "127.0.0.1"
+    port: int = 8080
+    config: Path | None = None
+    data: Path = Path("data")
+    database_url: Key = None
+    model: Text = None
+    token: Key = None
+    require_token: bool = False
+    mirror_sessions: bool | None = None
+
+    anthropic_api_key: Key = _unprefixed("ANTHROPIC_API_KEY")
+    openai_api_key: Key = _unprefixed("OPENAI_API_KEY")
+    groq_api_key: Key = _unprefixed("GROQ_API_KEY")
+    compatible_api_key: Key = _unprefixed("COMPATIBLE_API_KEY")
+    tavily_api_key: Key = _unprefixed("TAVILY_API_KEY")
+    anthropic_base_url: Text = _unprefixed("ANTHROPIC_BASE_URL")
+    openai_base_url: Text = _unprefixed("OPENAI_BASE_URL")
+    groq_base_url: Text = _unprefixed("GROQ_BASE_URL")
+    compatible_base_url: Text = _unprefixed("COMPATIBLE_BASE_URL")
+    tavily_base_url: Text = _unprefixed("TAVILY_BASE_URL")
+
+    heartbeat_seconds: PositiveFloat = 5
+    disconnect_grace_seconds: PositiveFloat = 30
+    shutdown_grace_seconds: PositiveFloat = 25
+    provider_silence_seconds: PositiveFloat = 300
+    log_retention_days: PositiveFloat = 7
+
+    max_body_bytes: PositiveInt = 32 * 2**20
+    max_live_runs: PositiveInt = 2000
+    max_queued_runs: PositiveInt = 32
+
+    def key_for(self, service: str) -> str | None:
+        key: SecretStr | None = getattr(self, f"{service}_api_key")
+        return key.get_secret_value() if key else None
+
+    def base_url_for(self, service: str) -> str | None:
+        url: str | None = getattr(self, f"{service}_base_url")
+        return url

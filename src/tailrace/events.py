@@ -1,0 +1,185 @@
+"""What a run's log holds. Events know no wire format, and never change once logged.
+
+They are stored as arrays, so the tags and the order of the fields are a stored format:
+add fields at the end, with a default.
+"""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tailrace.jsontext import Json
+
+Outcome = Literal["completed", "failed", "stopped", "waiting"]
+Namespace = tuple[str, ...]
+
+
+class _Record(Struct, array_like=True, frozen=True, gc=False):
+    pass
+
+
+class Source(_Record, frozen=True):
+    """A sub-agent, and the tool call that started it. The main agent's source is None."""
+
+    name: str
+    call_id: str
+
+
+class Place(_Record, frozen=True):
+    """Where in the graph something happened. The root graph's namespace is empty."""
+
+    node: str = ""
+    namespace: Namespace = ()
+    source: Source | None = None
+
+
+class Usage(_Record, frozen=True):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cache_read_tokens + other.cache_read_tokens,
+            self.cache_write_tokens + other.cache_write_tokens,
+        )
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+class Failure(_Record, frozen=True):
+    code: str
+    message: str
+
+
+class RunStarted(_Record, tag=0, frozen=True):
+    at: float
+
+
+class MessageStarted(_Record, tag=1, frozen=True):
+    """Opens an assistant message. Its deltas belong to the same place."""
+
+    at: float
+    message_id: str
+    place: Place
+    span_id: str | None = None  # LangChain's id of the model call, if a model is speaking
+    tags: tuple[str, ...] = ()
+
+
+class TextDelta(_Record, tag=2, frozen=True):
+    message_id: str
+    text: str
+
+
+class ReasoningDelta(_Record, tag=3, frozen=True):
+    message_id: str
+    text: str
+
+
+class ToolArgumentsDelta(_Record, tag=4, frozen=True):
+    message_id: str
+    call_id: str
+    name: str
+    text: str
+
+
+class MessageFinished(_Record, tag=5, frozen=True):
+    """Closes a message. All of its text and tool calls have come as deltas before this."""
+
+    at: float
+    message_id: str
+    place: Place
+    message: Json  # the fields of LangChain's AIMessage
+    cut_short: bool = False
+
+
+class ToolStarted(_Record, tag=6, frozen=True):
+    at: float
+    call_id: str
+    place: Place
+    name: str
+    arguments: Json
+
+
+class ToolFinished(_Record, tag=7, frozen=True):
+    at: float
+    call_id: str
+    place: Place
+    name: str
+    message: Json  # the fields of LangChain's ToolMessage
+    paused: bool = False  # it has no result yet: it waits for an approval, and will run again
+
+    @property
+    def failed(self) -> bool:
+        return self.message.get("status") == "error"
+
+
+class ModelCalled(_Record, tag=8, frozen=True):
+    """The account of one model call, also of one whose text is not shown."""
+
+    at: float
+    started_at: float
+    place: Place
+    model: str
+    usage: Usage
+
+
+class StepFinished(_Record, tag=9, frozen=True):
+    at: float
+    place: Place
+
+
+class Custom(_Record, tag=10, frozen=True):
+    """What a node gave to LangGraph's stream writer."""
+
+    namespace: Namespace
+    data: Any
+
+
+class ApprovalRequested(_Record, tag=11, frozen=True):
+    """The graph called `interrupt(value)`, and the run will end as `waiting`."""
+
+    at: float
+    id: str
+    value: Any
+
+
+class Detail(_Record, tag=12, frozen=True):
+    """Costly detail of a kind that the run asked to capture."""
+
+    kind: str
+    namespace: Namespace
+    data: Any
+    packed: bytes | None = None  # `data` as references to the thread's values, stored in its place
+
+
+class RunFinished(_Record, tag=13, frozen=True):
+    """Always the last event. `error` says why, unless the status is `completed`."""
+
+    at: float
+    status: Outcome
+    usage: Usage
+    error: Failure | None = None
+
+
+Event = (
+    RunStarted
+    | MessageStarted
+    | TextDelta
+    | ReasoningDelta
+    | ToolArgumentsDelta
+    | MessageFinished
+    | ToolStarted
+    | ToolFinished
+    | ModelCalled
+    | StepFinished
+    | Custom
+    | ApprovalRequested
+    | Detail
+    | RunFinished
+)

@@ -1,0 +1,42 @@
+"""Small pieces for reading requests and writing replies."""
+
+from typing import Any
+
+from fastapi import Response
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from starlette.types import Scope
+
+from tailrace.jsontext import dumps, plain
+
+
+class Body(BaseModel):
+    """A JSON body as people send it: null for an optional field, a number for an id."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        try:
+            return plain({name: value for name, value in data.items() if value is not None})
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+
+
+def _word(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+Word = BeforeValidator(_word)  # for a `Literal`, so that " Fast" is "fast"
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(dumps(value), status, media_type="application/json")
+
+
+def route_path(scope: Scope) -> str:
+    """The path within Tailrace, wherever it is mounted."""
+    path: str = scope["path"]
+    return path.removeprefix(scope.get("root_path", "")) or "/"

@@ -1,0 +1,67 @@
+"""Who is asking, and what they may do."""
+
+from dataclasses import dataclass
+
+from fastapi import Request
+
+from tailrace.agents.agent import Agent, Agents
+from tailrace.errors import Forbidden, InvalidRequest, NotFound
+from tailrace.runs.request import check_id
+from tailrace.store.runs import Run
+from tailrace.store.statements import ThreadKey
+from tailrace.store.threads import Thread
+
+DEFAULT_OWNER = "default"
+
+
+@dataclass(frozen=True)
+class Caller:
+    owner: str = DEFAULT_OWNER
+    agent: str | None = None  # the only one that it may use
+    admin: bool = False  # sees every owner's runs
+    shared: bool = False  # its token may sit in a web page, so it may only run, upload and rejoin
+    has_token: bool = False
+
+    @staticmethod
+    def of(request: Request) -> "Caller":
+        caller: Caller = request.scope["tailrace.caller"]
+        return caller
+
+    @staticmethod
+    def trusted(request: Request) -> "Caller":
+        """For a route that lists, reads back, approves or deletes."""
+        if (caller := Caller.of(request)).shared:
+            raise Forbidden(
+                "This token may only run its agent. For this, use a token made with --owner."
+            )
+        return caller
+
+    def pick_agent(self, agents: Agents, name: str | None = None) -> Agent:
+        if self.agent and name not in (None, self.agent):
+            raise Forbidden(f"This token is for the agent {self.agent!r}, not {name!r}.")
+        return agents.get(name or self.agent)
+
+    def pick_chat_agent(self, agents: Agents, name: str | None = None) -> Agent:
+        if not (agent := self.pick_agent(agents, name)).chats:
+            raise InvalidRequest(
+                f"The agent {agent.name!r} has no `messages` in its state, so it cannot chat. "
+                f"Send it its own input at /{agent.name}/invoke or /runs/stream."
+            )
+        return agent
+
+    def may_use(self, agent: str | None) -> bool:
+        """Whether a thread or run of the caller's owner, with this agent, is within its reach."""
+        return self.agent is None or agent in (None, self.agent)
+
+    def thread(self, thread_id: str) -> ThreadKey:
+        return ThreadKey(self.owner, check_id("thread id", thread_id))
+
+    def check(self, run: Run) -> Run:
+        if self.admin or (run.owner == self.owner and self.may_use(run.agent)):
+            return run
+        raise NotFound(f"There is no run with the id {run.id!r}.")
+
+    def check_thread(self, thread: Thread) -> Thread:
+        if thread.owner == self.owner and self.may_use(thread.agent):
+            return thread
+        raise NotFound(f"There is no conversation with the id {thread.thread_id!r}.")

@@ -1,0 +1,93 @@
+"""Turns an error into an HTTP response, in the shape that the route's clients read."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+
+from tailrace import errors
+from tailrace.errors import TailraceError
+from tailrace.http.bodies import json_response, route_path
+from tailrace.jsontext import Json, well_formed
+
+ErrorBody = Callable[[TailraceError, int], Json]
+
+
+class Unprocessable(errors.InvalidRequest):
+    """The request does not have the shape that the route takes."""
+
+
+_STATUSES: dict[type, int] = {
+    errors.InvalidRequest: 400,
+    errors.Unauthorized: 401,
+    errors.Forbidden: 403,
+    errors.NotFound: 404,
+    errors.Conflict: 409,
+    errors.Expired: 410,
+    errors.TooLarge: 413,
+    Unprocessable: 422,
+    errors.RateLimited: 429,
+    errors.Unavailable: 503,
+}
+
+
+def status_of(error: TailraceError) -> int:
+    return next((_STATUSES[cls] for cls in type(error).__mro__ if cls in _STATUSES), 500)
+
+
+def detail_body(error: TailraceError, status: int) -> Json:
+    return {"detail": well_formed(error.message), "code": error.code}
+
+
+def describe_mistakes(mistakes: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as one sentence each. They never quote the input, which may hold a key."""
+
+    def describe(mistake: Mapping[str, Any]) -> str:
+        where = ".".join(str(part) for part in mistake["loc"] if part != "body")
+        if mistake["type"] == "json_invalid":
+            return "The body is not valid JSON."
+        if not where:
+            return "Send a JSON object, with the header `Content-Type: application/json`."
+        return f"`{where}`: {mistake['msg'].removeprefix('Value error, ').rstrip('.')}."
+
+    return " ".join([*dict.fromkeys(map(describe, mistakes))][:10])
+
+
+class ErrorResponder:
+    def __init__(self, bodies: Mapping[str, ErrorBody]) -> None:
+        """`bodies` has the shapes other than `detail_body`, by the path that they serve under."""
+        self._bodies = bodies
+
+    def respond(
+        self, request: Request, error: TailraceError, status: int | None = None
+    ) -> Response:
+        path, status = route_path(request.scope), status or status_of(error)
+        body = next((b for p, b in self._bodies.items() if path.startswith(p)), detail_body)
+        response = json_response(body(error, status), status)
+        if error.retry_after is not None:
+            response.headers["Retry-After"] = str(math.ceil(error.retry_after))
+        return response
+
+    def install(self, app: FastAPI) -> None:
+        async def handle(request: Request, error: Exception) -> Response:
+            if isinstance(error, TailraceError):
+                return self.respond(request, error)
+            if isinstance(error, RequestValidationError):
+                return self.respond(request, Unprocessable(describe_mistakes(error.errors())))
+            if isinstance(error, HTTPException):
+                # FastAPI wraps whatever goes wrong while it reads a body.
+                if isinstance(error.__cause__, TailraceError):
+                    return self.respond(request, error.__cause__)
+                code = "not_found" if error.status_code == 404 else "invalid_request"
+                response = self.respond(
+                    request, TailraceError(error.detail, code=code), error.status_code
+                )
+                response.headers.update(error.headers or {})
+                return response
+            return self.respond(request, TailraceError("The server failed. Its log has the cause."))
+
+        for kind in TailraceError, RequestValidationError, HTTPException, Exception:
+            app.add_exception_handler(kind, handle)

@@ -1,0 +1,53 @@
+"""The request headers that mean the same on every protocol."""
+
+from typing import Any
+
+from fastapi import Request
+from msgspec.structs import replace
+
+from tailrace.agents.agent import Secrets
+from tailrace.errors import InvalidRequest
+from tailrace.runs.request import OnDisconnect, RunRequest, check_id
+
+KEY_HEADERS = {
+    "anthropic": "X-Claude-Key",
+    "openai": "X-OpenAI-Key",
+    "groq": "X-Groq-Key",
+    "tavily": "X-Tavily-Key",
+}
+_ON_DISCONNECT: dict[str, OnDisconnect] = {"continue": "continue", "cancel": "cancel"}
+
+
+def keys_in(request: Request) -> dict[str, str]:
+    """By service. An empty header is no key."""
+    keys = {}
+    for service, header in KEY_HEADERS.items():
+        if key := request.headers.get(header, "").strip():
+            if not (key.isascii() and key.isprintable()):
+                raise InvalidRequest(f"The {header} header has characters that no key has.")
+            keys[service] = key
+    return keys
+
+
+def apply_headers(request: Request, run: RunRequest) -> None:
+    if key := request.headers.get("idempotency-key", "").strip():
+        run.idempotency_key = check_id("Idempotency-Key", key)
+    if wish := request.headers.get("x-on-disconnect", "").strip().lower():
+        if wish not in _ON_DISCONNECT:
+            raise InvalidRequest("The X-On-Disconnect header must be `continue` or `cancel`.")
+        run.options = replace(run.options, on_disconnect=_ON_DISCONNECT[wish])
+    if keys := keys_in(request):
+        run.secrets = Secrets(keys, run.secrets.environment)
+
+
+def documented(descriptions: dict[str, str]) -> dict[str, Any]:
+    """OpenAPI for the headers of a route that starts a run, with those given here."""
+    common = {
+        "Idempotency-Key": "A request with the key of an earlier one is a retry of it.",
+        "X-On-Disconnect": "`continue` or `cancel`: what the run does when its last reader leaves.",
+    }
+    parameters = [
+        {"name": name, "in": "header", "schema": {"type": "string"}, "description": description}
+        for name, description in (descriptions | common).items()
+    ]
+    return {"parameters": parameters}

@@ -1,0 +1,57 @@
+"""Text and JSON that every client and both databases can take."""
+
+import dataclasses
+import math
+from base64 import b64encode
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel
+
+Json = dict[str, Any]
+
+_encode = msgspec.json.Encoder().encode
+# JSON allows these raw, but httpx's `iter_lines` and `str.splitlines` end a line at them.
+_LINE_BREAKS = [(mark.encode(), b"\\u%04x" % ord(mark)) for mark in "\x85\u2028\u2029"]
+
+
+def dumps(value: object) -> bytes:
+    """One line of JSON."""
+    line = _encode(value)
+    if not line.isascii():
+        for mark, escaped in _LINE_BREAKS:
+            line = line.replace(mark, escaped)
+    return line
+
+
+def well_formed(text: str) -> str:
+    """`text` with each lone surrogate, which UTF-8 cannot hold, replaced by U+FFFD."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def plain(value: object, keep: Callable[[object], bool] | None = None) -> Any:
+    """A copy of anything, made only of what strict JSON has, and of the objects to `keep`."""
+    if isinstance(value, str):
+        return well_formed(str.__str__(value))
+    if value is None or type(value) is bool:
+        return value
+    if isinstance(value, int):
+        return int(value) if -(2**63) <= value < 2**64 else str(value)
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, (list, tuple, set, frozenset)):
+        return [plain(item, keep) for item in value]
+    if isinstance(value, (dict, Mapping)):
+        return {str(plain(key)): plain(item, keep) for key, item in value.items()}
+    if keep and keep(value):
+        return value
+    if isinstance(value, BaseModel):
+        return plain(vars(value) | (value.model_extra or {}), keep)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {f.name: plain(getattr(value, f.name), keep) for f in dataclasses.fields(value)}
+    if isinstance(value, (bytes, bytearray)):
+        return b64encode(value).decode()
+    return plain(msgspec.to_builtins(value, enc_hook=repr))

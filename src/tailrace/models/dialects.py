@@ -1,0 +1,136 @@
+"""For each provider's stream: is this frame nothing but a delta, and where is its text?
+
+The structs forbid unknown fields where one could carry meaning, so a frame with anything
+new in it goes to the SDK.
+"""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.json import Decoder
+
+Kind = Literal["text", "reasoning", "arguments"]
+Path = tuple[str | int, ...]
+# Consecutive deltas with equal slots can be merged. The path leads to the text in the JSON.
+Slot = tuple[Kind, Path, object]
+Dialect = Callable[[bytes], tuple[Slot, str] | None]
+
+
+class _Closed(Struct, forbid_unknown_fields=True, gc=False):
+    pass
+
+
+class _BlockDelta(_Closed):
+    type: Literal["text_delta", "thinking_delta", "input_json_delta"]
+    text: str = ""
+    thinking: str = ""
+    partial_json: str = ""
+
+
+class _AnthropicFrame(_Closed):
+    type: Literal["content_block_delta"]
+    index: int
+    delta: _BlockDelta
+
+
+_decode_anthropic = Decoder(_AnthropicFrame).decode
+
+
+def anthropic(data: bytes) -> tuple[Slot, str] | None:
+    frame = _decode_anthropic(data)
+    delta = frame.delta
+    if delta.text:
+        return ("text", ("delta", "text"), frame.index), delta.text
+    if delta.thinking:
+        return ("reasoning", ("delta", "thinking"), frame.index), delta.thinking
+    if delta.partial_json:
+        return ("arguments", ("delta", "partial_json"), frame.index), delta.partial_json
+    return None
+
+
+class _ResponsesFrame(Struct, gc=False):
+    type: str
+    delta: str = ""
+    item_id: str = ""
+    content_index: int = 0
+    summary_index: int = 0
+    logprobs: tuple[()] | None = None
+
+
+_decode_responses = Decoder(_ResponsesFrame).decode
+_RESPONSES_KINDS: dict[str, Kind] = {
+    "response.output_text.delta": "text",
+    "response.reasoning_summary_text.delta": "reasoning",
+    "response.function_call_arguments.delta": "arguments",
+}
+
+
+def responses(data: bytes) -> tuple[Slot, str] | None:
+    frame = _decode_responses(data)
+    if frame.delta and (kind := _RESPONSES_KINDS.get(frame.type)):
+        part = frame.item_id, frame.content_index, frame.summary_index
+        return (kind, ("delta",), part), frame.delta
+    return None
+
+
+class _Function(_Closed):
+    arguments: str
+
+
+class _CallDelta(_Closed):
+    index: int
+    function: _Function
+
+
+class _ChoiceDelta(_Closed):
+    role: Literal["assistant"] | None = None
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+    tool_calls: tuple[_CallDelta] | None = None
+    refusal: None = None
+    channel: str | None = None  # Groq's label on reasoning
+
+
+class _Choice(Struct, gc=False):
+    delta: _ChoiceDelta
+    index: Literal[0] = 0
+    finish_reason: None = None
+    logprobs: None = None
+
+
+class _ChatFrame(Struct, gc=False):
+    choices: tuple[_Choice]
+    usage: None = None
+    x_groq: None = None
+    error: None = None
+
+
+_decode_chat = Decoder(_ChatFrame).decode
+_DELTA: Path = ("choices", 0, "delta")
+_CONTENT: Slot = ("text", (*_DELTA, "content"), 0)
+_REASONING: Slot = ("reasoning", (*_DELTA, "reasoning"), 0)
+_REASONING_CONTENT: Slot = ("reasoning", (*_DELTA, "reasoning_content"), 0)
+_ARGUMENTS: Path = (*_DELTA, "tool_calls", 0, "function", "arguments")
+
+
+def chat_completions(data: bytes) -> tuple[Slot, str] | None:
+    delta = _decode_chat(data).choices[0].delta
+    found: list[tuple[Slot, str]] = []
+    if delta.content:
+        found.append((_CONTENT, delta.content))
+    if delta.reasoning:
+        found.append((_REASONING, delta.reasoning))
+    if delta.reasoning_content:
+        found.append((_REASONING_CONTENT, delta.reasoning_content))
+    if delta.tool_calls:
+        call = delta.tool_calls[0]
+        found.append((("arguments", _ARGUMENTS, call.index), call.function.arguments))
+    return found[0] if len(found) == 1 else None
+
+
+def replace_at(document: Any, path: Path, text: str) -> None:
+    for step in path[:-1]:
+        document = document[step]
+    document[path[-1]] = text

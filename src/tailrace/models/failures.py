@@ -1,0 +1,111 @@
+"""Turns what three SDKs and LangChain raise into one error with a stable code."""
+
+import email.utils
+import time
+from contextlib import suppress
+from typing import Any
+
+from langchain_core import exceptions as langchain
+
+from tailrace.errors import ModelError
+from tailrace.jsontext import well_formed
+
+TRANSIENT = {"provider_rate_limited", "provider_unavailable", "provider_cut_off"}
+DETAIL_LENGTH = 400
+
+_SDKS = {"anthropic", "openai", "groq"}
+_TRANSPORTS = {"httpx", "httpx2", "aiohttp"}
+_OVERFLOW_PHRASES = (
+    "context_length_exceeded",
+    "prompt is too long",
+    "context window",
+    "context length",
+    "context size",
+)
+# An error inside a 200 has no status of its own.
+_STATUS_OF_TYPE = {
+    "authentication_error": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "model_not_found": 404,
+    "invalid_request_error": 400,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "billing_error": 402,
+    "insufficient_quota": 402,
+    "tool_use_failed": 500,  # Groq's model wrote a malformed call, and may not do so again
+}
+_EXPLANATIONS = {
+    "provider_key_refused": "{} refused the API key. Check the key and what it may use.",
+    "provider_quota_exhausted": "{} says that the account is out of credit. Check its billing.",
+    "model_not_found": "{} does not have this model. Check its name.",
+    "context_overflow": "{} says that the conversation is too long for this model.",
+    "provider_rate_limited": "{} is limiting the rate of requests. Try again later.",
+    "provider_rejected_request": "{} rejected the request.",
+    "provider_unavailable": "{} failed or could not be reached. Try again.",
+    "provider_cut_off": "{} broke off its answer. Try again.",
+}
+
+
+def raised_by_provider(error: BaseException) -> bool:
+    return isinstance(error, langchain.ModelError) or _comes_from(error, _SDKS)
+
+
+def explain(error: Exception, provider: str = "The model's provider") -> ModelError:
+    """`error` came out of a model call."""
+    if isinstance(error, ModelError):
+        return error
+    body: Any = getattr(error, "body", None)
+    body = body.get("error", body) if isinstance(body, dict) else None
+    fields = body if isinstance(body, dict) else {}
+    detail = well_formed(str(fields.get("message") or error))
+    code = _code(error, [str(fields.get("code")), str(fields.get("type"))], detail)
+    if code is None:
+        return ModelError(f"{provider} gave an answer that could not be used: {detail[:200]}")
+    message = _EXPLANATIONS[code].format(provider)
+    # The text of a refusal may quote the key.
+    if detail and code not in ("provider_key_refused", "provider_cut_off"):
+        message += f" ({detail[:DETAIL_LENGTH]})"
+    return ModelError(message, code=code, retry_after=_retry_after(error))
+
+
+def _code(error: Exception, labels: list[str], detail: str) -> str | None:
+    if isinstance(error, langchain.IncompleteStreamError) or _comes_from(error, _TRANSPORTS):
+        return "provider_cut_off"
+    if not raised_by_provider(error):
+        # LangChain reports a failed Responses stream as a ValueError that begins with its code.
+        labels = [label for label in _STATUS_OF_TYPE if label in detail]
+        if not labels and "context_length_exceeded" not in detail:
+            return None
+    status = getattr(error, "status_code", None) or 200
+    named = next((_STATUS_OF_TYPE[label] for label in labels if label in _STATUS_OF_TYPE), 500)
+    if status == 200 or named in (402, 404):
+        status = named
+    said = f"{labels} {detail}".lower()
+    overflowed = status != 429 and any(phrase in said for phrase in _OVERFLOW_PHRASES)
+    if overflowed or status == 413 or isinstance(error, langchain.ContextOverflowError):
+        return "context_overflow"
+    if status >= 500 or status in (408, 409):
+        return "provider_unavailable"
+    return {
+        401: "provider_key_refused",
+        402: "provider_quota_exhausted",
+        403: "provider_key_refused",
+        404: "model_not_found",
+        429: "provider_rate_limited",
+    }.get(status, "provider_rejected_request")
+
+
+def _comes_from(error: BaseException, packages: set[str]) -> bool:
+    return any(cls.__module__.partition(".")[0] in packages for cls in type(error).__mro__)
+
+
+def _retry_after(error: Exception) -> float | None:
+    headers = getattr(getattr(error, "response", None), "headers", {})
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after-ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["retry-after"])
+    with suppress(KeyError, ValueError):
+        return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+    return None

@@ -1,0 +1,49 @@
+"""Open models, through Groq's Chat Completions."""
+
+from typing import Any
+
+import groq
+import httpx
+from langchain_groq import ChatGroq
+
+from tailrace.jsontext import Json
+from tailrace.models import dialects
+from tailrace.models.base import LaneModel, Tuning, pool_options, timeout
+
+# Groq's profiles in LangChain list no effort levels.
+_TAKE_EFFORT = ("openai/gpt-oss", "qwen/qwen3.8")
+
+
+class GroqModel(LaneModel, ChatGroq):
+    def dialect(self) -> dialects.Dialect:
+        return dialects.chat_completions
+
+    def call_options(self, tuning: Tuning) -> Json:
+        if tuning.reasoning_effort and self.model_name.startswith(_TAKE_EFFORT):
+            return {"reasoning_effort": tuning.reasoning_effort}
+        return {}
+
+
+class Groq:
+    def __init__(self, base_url: str | None) -> None:
+        self._base_url = base_url or "https://api.groq.com"
+        self._http = groq.DefaultAioHttpClient(**pool_options(httpx))
+        self._blocking_http = groq.DefaultHttpxClient()
+
+    def model(self, name: str, key: str, **options: Any) -> LaneModel:
+        defaults: Json = {
+            "model": name,
+            "api_key": key,
+            "base_url": self._base_url,
+            "http_client": self._blocking_http,
+            "http_async_client": self._http,
+            "timeout": timeout(httpx),
+            "max_retries": 0,
+            "streaming": True,
+            "require_finish_signal": True,
+        }
+        return GroqModel(**defaults | options)
+
+    async def close(self) -> None:
+        self._blocking_http.close()
+        await self._http.aclose()

@@ -1,0 +1,85 @@
+"""Makes a thread's messages acceptable to whichever model is about to be called."""
+
+import re
+from collections.abc import Iterator, Sequence
+from hashlib import sha256
+
+from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
+
+from tailrace.models.catalog import ModelId
+
+CUT_SHORT = "cut_short"  # a key of a message's `response_metadata`
+WRITTEN_BY = "written_by"  # another: the model, as `provider:name`
+CUT_SHORT_NOTE = "\n\n[This answer was cut short.]"
+NO_RESULT = "This call has no result."
+_ACCEPTED_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
+
+
+def is_cut_short(message: BaseMessage) -> bool:
+    return bool(message.response_metadata.get(CUT_SHORT))
+
+
+def portable(messages: Sequence[AnyMessage], model: ModelId) -> list[AnyMessage]:
+    """Earlier answers as plain text and tool calls, each call followed by exactly one result.
+
+    Reasoning and other provider-specific content is kept only where it is needed and valid:
+    in this model's own steps of the turn that is under way.
+    """
+    asked = max((i for i, m in enumerate(messages) if m.type == "human"), default=-1)
+    result: list[AnyMessage] = []
+    used_ids: set[str] = set()
+    for position, message in enumerate(messages):
+        if isinstance(message, AIMessage):
+            own = position > asked and message.response_metadata.get(WRITTEN_BY) == str(model)
+            result += _step(message, _results(messages, position + 1), used_ids, own)
+        elif not isinstance(message, ToolMessage):
+            result.append(message)
+    return result
+
+
+def _results(messages: Sequence[AnyMessage], position: int) -> dict[str, ToolMessage]:
+    results = {}
+    while position < len(messages) and isinstance(message := messages[position], ToolMessage):
+        results[message.tool_call_id] = message
+        position += 1
+    return results
+
+
+def _step(
+    message: AIMessage, results: dict[str, ToolMessage], used_ids: set[str], own: bool
+) -> Iterator[AnyMessage]:
+    calls = message.tool_calls
+    ids = [_usable_id(call["id"] or "", used_ids) for call in calls]
+    if own and not message.invalid_tool_calls and ids == [call["id"] for call in calls]:
+        yield message
+    elif calls or message.text.strip():
+        yield _as_text(message, ids)
+    for call, call_id in zip(calls, ids, strict=True):
+        found = results.get(call["id"] or "")
+        if found is None:
+            yield ToolMessage(NO_RESULT, tool_call_id=call_id, status="error")
+        else:
+            yield found.model_copy(update={"tool_call_id": call_id})
+    for broken in message.invalid_tool_calls:
+        call_id = _usable_id(broken["id"] or "", used_ids)
+        yield AIMessage(
+            "", tool_calls=[{"name": broken["name"] or "tool", "args": {}, "id": call_id}]
+        )
+        yield ToolMessage(
+            "The arguments were not valid JSON.", tool_call_id=call_id, status="error"
+        )
+
+
+def _as_text(message: AIMessage, call_ids: list[str]) -> AIMessage:
+    text = str(message.text)
+    text = text + CUT_SHORT_NOTE * is_cut_short(message) if text.strip() else ""
+    calls = [{**call, "id": id} for call, id in zip(message.tool_calls, call_ids, strict=True)]
+    return AIMessage(text, tool_calls=calls)
+
+
+def _usable_id(call_id: str, used: set[str]) -> str:
+    """Providers differ in the ids that they take, and local servers repeat theirs."""
+    while call_id in used or not _ACCEPTED_CALL_ID.fullmatch(call_id):
+        call_id = "call_" + sha256(f"{call_id} {len(used)}".encode()).hexdigest()[:24]
+    used.add(call_id)
+    return call_id

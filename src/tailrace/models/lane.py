@@ -1,0 +1,114 @@
+"""The fast lane: deltas go from the provider's socket straight to whoever listens.
+
+Passing one token through an SDK, LangChain and LangGraph costs hundreds of microseconds.
+The lane holds plain deltas back from them, and hands them over as one merged frame, so they
+build the same message as ever from a handful of frames.
+"""
+
+from collections.abc import AsyncIterator
+from contextvars import ContextVar
+from typing import Any, Protocol
+from uuid import UUID
+
+import msgspec
+from langchain_core.callbacks import BaseCallbackHandler
+
+from tailrace.models.dialects import Dialect, Kind, Slot, replace_at
+
+
+class Listener(Protocol):
+    """Follows one model call."""
+
+    spoke: bool  # whether anyone may have seen a part of the answer
+
+    def hear(self, kind: Kind, text: str) -> None:
+        """This text will come again in `on_llm_new_token`. Arguments are of the latest call."""
+
+    def restart(self) -> None:
+        """The call failed before it spoke, and is made again."""
+
+
+class LaneHandler(BaseCallbackHandler):
+    """A callback handler that does not need each token as a callback."""
+
+    def listener(self, run_id: UUID) -> Listener | None:
+        return None
+
+
+current: ContextVar[tuple[Dialect, Listener] | None] = ContextVar("lane", default=None)
+
+
+async def divert(response: Any) -> None:
+    """A response hook for httpx and httpx2. The SDKs read a stream through `aiter_bytes`."""
+    lane = current.get()
+    if lane and response.headers.get("content-type", "").startswith("text/event-stream"):
+        read = response.aiter_bytes
+        response.aiter_bytes = lambda: filtered(read(), *lane)
+
+
+async def filtered(
+    chunks: AsyncIterator[bytes], dialect: Dialect, listener: Listener
+) -> AsyncIterator[bytes]:
+    """The stream with each series of plain deltas merged into one frame.
+
+    Frames that came before a delta are yielded before it is heard. The SDK asks for more only
+    when it has dealt with them, so the listener gets everything in the provider's order.
+    """
+    unfinished: list[bytes] = []
+    passing: list[bytes] = []
+    held = _Held()
+    hear = listener.hear
+    opened = False
+    async for chunk in chunks:
+        if unfinished:
+            unfinished.append(chunk)
+            if b"\n" not in chunk:
+                continue
+            chunk, unfinished = b"".join(unfinished), []
+        frames = chunk.replace(b"\r\n", b"\n").split(b"\n\n")
+        if rest := frames.pop():
+            unfinished.append(rest)
+        for frame in frames:
+            try:
+                delta = dialect(frame.partition(b"data:")[2])
+            except ValueError:
+                delta = None
+            if delta is None or delta[0] != held.slot:
+                passing += held.release()
+                held.slot, held.frame = delta and delta[0], frame
+                # The SDK must see the first frame, which names the message, and the first piece
+                # of a call's arguments, which names the call.
+                if delta is None or not opened or delta[0][0] == "arguments":
+                    passing.append(frame)
+                    opened = opened or b"data:" in frame
+                    continue
+            if passing:
+                yield _joined(passing)
+            held.pieces.append(delta[1])
+            hear(delta[0][0], delta[1])
+        if passing:
+            yield _joined(passing)
+    yield _joined(held.release()) + b"".join(unfinished)
+
+
+class _Held:
+    def __init__(self) -> None:
+        self.slot: Slot | None = None
+        self.frame = b""
+        self.pieces: list[str] = []
+
+    def release(self) -> list[bytes]:
+        if not (self.slot and self.pieces):
+            return []
+        head, _, data = self.frame.partition(b"data:")
+        document = msgspec.json.decode(data)
+        replace_at(document, self.slot[1], "".join(self.pieces))
+        self.pieces.clear()
+        return [head + b"data: " + msgspec.json.encode(document)]
+
+
+def _joined(frames: list[bytes]) -> bytes:
+    """Empties the list."""
+    data = b"\n\n".join([*frames, b""])
+    frames.clear()
+    return data

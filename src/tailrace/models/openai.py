@@ -1,0 +1,86 @@
+"""OpenAI through Responses, and any other server through Chat Completions."""
+
+import re
+from typing import Any
+
+import httpx2
+import openai
+from langchain_core.outputs import ChatGenerationChunk
+from langchain_openai import ChatOpenAI
+
+from tailrace.jsontext import Json
+from tailrace.models import dialects
+from tailrace.models.base import LaneModel, Tuning, pool_options, timeout
+
+_HAS_VERBOSITY = re.compile(r"gpt-[5-9]")
+
+
+class Gpt(LaneModel, ChatOpenAI):
+    def dialect(self) -> dialects.Dialect:
+        return dialects.responses if self.use_responses_api else dialects.chat_completions
+
+    def call_options(self, tuning: Tuning) -> Json:
+        # The conversation is kept here, so OpenAI need not store it. Reasoning then has to
+        # travel with it, encrypted.
+        options: Json = {"store": False}
+        if (self.profile or {}).get("reasoning_output", True):
+            options["include"] = ["reasoning.encrypted_content"]
+        if effort := self._accepted_effort(tuning):
+            options["reasoning"] = {"effort": effort, "summary": "auto"}
+        if tuning.verbosity and _HAS_VERBOSITY.match(self.model_name):
+            options["verbosity"] = tuning.verbosity
+        return options
+
+
+class CompatibleModel(LaneModel, ChatOpenAI):
+    def dialect(self) -> dialects.Dialect:
+        return dialects.chat_completions
+
+    def _convert_chunk_to_generation_chunk(
+        self, chunk: Json, default_chunk_class: type, base_generation_info: Json | None
+    ) -> ChatGenerationChunk | None:
+        """ChatOpenAI drops a local server's reasoning, and tool calls that have no index."""
+        delta = (chunk.get("choices") or [{}])[0].get("delta") or {}
+        for call in delta.get("tool_calls") or ():
+            call.setdefault("index", None)
+        converted = super()._convert_chunk_to_generation_chunk(
+            chunk, default_chunk_class, base_generation_info
+        )
+        if converted and (reasoning := delta.get("reasoning_content") or delta.get("reasoning")):
+            converted.message.additional_kwargs["reasoning_content"] = reasoning
+        return converted
+
+
+class OpenAI:
+    model_class: type[Gpt | CompatibleModel] = Gpt
+
+    def __init__(self, base_url: str | None) -> None:
+        self._base_url = base_url or "https://api.openai.com/v1"
+        self._http = openai.DefaultAioHttpClient(**pool_options(httpx2))
+        # Each model would otherwise make its own, and load the system's certificates for it.
+        self._blocking_http = openai.DefaultHttpxClient()
+
+    def model(self, name: str, key: str, **options: Any) -> LaneModel:
+        defaults: Json = {
+            "model": name,
+            "api_key": key,
+            "base_url": self._base_url,
+            "http_client": self._blocking_http,
+            "http_async_client": self._http,
+            "timeout": timeout(httpx2),
+            "max_retries": 0,
+            "streaming": True,
+            "stream_usage": True,
+            "stream_chunk_timeout": None,
+            "require_finish_signal": True,
+            "use_responses_api": self.model_class is Gpt,
+        }
+        return self.model_class(**defaults | options)
+
+    async def close(self) -> None:
+        self._blocking_http.close()
+        await self._http.aclose()
+
+
+class Compatible(OpenAI):
+    model_class = CompatibleModel

@@ -1,0 +1,137 @@
+"""Keeps `data/sessions/` in step with the database, which is the only source."""
+
+import asyncio
+import itertools
+import logging
+import re
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from hashlib import sha256
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+from pydantic import ValidationError
+
+from tailrace.errors import NotFound, TailraceError
+from tailrace.http.caller import DEFAULT_OWNER
+from tailrace.http.errors import describe_mistakes
+from tailrace.protocols.chatagents import session_format
+from tailrace.protocols.chatagents.encoder import NAME
+from tailrace.runs.engine import Watcher
+from tailrace.runs.request import check_id
+from tailrace.store import Database, mirrors, turns
+from tailrace.store.runs import Run
+from tailrace.store.statements import ThreadKey
+
+T = TypeVar("T")
+IMPORTED = "sessions imported"
+_PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,119}")
+# ChatAgents' list of sessions, and what Windows takes for devices.
+_RESERVED_NAME = re.compile(r"index|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+logger = logging.getLogger(__name__)
+
+
+class Mirror(Watcher):
+    """A file is written only under a name that the database records as Tailrace's."""
+
+    def __init__(self, database: Database, folder: Path) -> None:
+        self._database = database
+        self._folder = folder
+        # One at a time, each reading the database afresh, so that the latest state always wins.
+        self._files = ThreadPoolExecutor(1, "tailrace-mirror")
+
+    async def run_finished(self, run: Run) -> None:
+        await self.update(run.thread, begin=run.protocol == NAME)
+
+    async def thread_changed(self, thread: ThreadKey) -> None:
+        await self.update(thread, begin=False)
+
+    async def update(self, thread: ThreadKey, *, begin: bool) -> None:
+        """With `begin`, a thread that has no file gets one."""
+        if not await self._in_turn(self._write, thread) and begin:
+            await self._database.write(lambda c: mirrors.claim(c, thread, self._free_names(thread)))
+            await self._in_turn(self._write, thread)
+
+    @asynccontextmanager
+    async def deleting(self, thread: ThreadKey) -> AsyncIterator[None]:
+        """Before, in case of a crash; and after, in case a turn ended in between."""
+        name = await self._database.read(mirrors.file_name, thread)
+        await self._in_turn(self._remove, thread, name)
+        yield
+        await self._in_turn(self._remove, thread, name)
+
+    def import_once(self) -> None:
+        """Take in ChatAgents' own files when the database is new."""
+        with self._database.transaction(write=True) as connection:
+            if mirrors.is_reached(connection, DEFAULT_OWNER, IMPORTED):
+                return
+            for file in sorted(self._folder.glob("*.json")):
+                if file.name != "index.json" and (conversation := _read(file)):
+                    if turns.add_conversation(connection, *conversation):
+                        mirrors.claim(connection, conversation[0].key, [file.name])
+                    else:
+                        logger.warning("%s was not imported: another file has its id.", file)
+            mirrors.reach(connection, DEFAULT_OWNER, IMPORTED)
+
+    async def _in_turn(self, job: Callable[..., T], *args: Any) -> T:
+        return await asyncio.get_running_loop().run_in_executor(self._files, job, *args)
+
+    def _write(self, thread: ThreadKey) -> bool:
+        """False if the thread has no file."""
+        with self._database.transaction(write=False) as connection, suppress(NotFound):
+            if name := mirrors.file_name(connection, thread):
+                _, session = session_format.load(connection, thread)
+                _replace(self._folder_of(thread) / name, msgspec.json.encode(session))
+                return True
+        return False
+
+    def _remove(self, thread: ThreadKey, name: str | None) -> None:
+        if name:
+            file = self._folder_of(thread) / name
+            file.unlink(missing_ok=True)
+            _draft_of(file).unlink(missing_ok=True)
+
+    def _free_names(self, thread: ThreadKey) -> Iterator[str]:
+        spares = (_derived_name(thread.thread_id, str(n)) for n in itertools.count())
+        stems = itertools.chain([thread.thread_id] * _is_plain(thread.thread_id), spares)
+        names = (f"{stem}.json" for stem in stems)
+        return (name for name in names if not (self._folder_of(thread) / name).exists())
+
+    def _folder_of(self, thread: ThreadKey) -> Path:
+        if (owner := thread.owner) == DEFAULT_OWNER:
+            return self._folder
+        is_safe = _is_plain(owner) and owner.islower() and "." not in owner
+        return self._folder / (owner if is_safe else _derived_name(owner))
+
+
+def _is_plain(name: str) -> bool:
+    return bool(_PLAIN_NAME.fullmatch(name)) and not _RESERVED_NAME.fullmatch(name)
+
+
+def _derived_name(name: str, salt: str = "") -> str:
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", name).strip("-")[:40]
+    return f"{readable}~{sha256((salt + name).encode()).hexdigest()[:12]}"
+
+
+def _draft_of(file: Path) -> Path:
+    return file.with_name(f".{file.name}.tmp")
+
+
+def _replace(file: Path, json: bytes) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    draft = _draft_of(file)
+    draft.write_bytes(msgspec.json.format(json, indent=2))
+    draft.replace(file)
+
+
+def _read(file: Path) -> tuple[Any, Any] | None:
+    try:
+        session = session_format.Session.model_validate_json(file.read_text(encoding="utf-8-sig"))
+        check_id("session id", session.session_id)
+        return session_format.as_conversation(session, DEFAULT_OWNER)
+    except (OSError, ValueError, TailraceError) as error:
+        cause = describe_mistakes(error.errors()) if isinstance(error, ValidationError) else error
+        logger.warning("%s was not imported, and is left as it is: %s", file, cause)
+        return None

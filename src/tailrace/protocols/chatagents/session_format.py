@@ -1,0 +1,107 @@
+"""ChatAgents' form of a conversation, in its API and in its files."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from typing import Literal
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from pydantic import BaseModel
+from sqlalchemy import Connection
+
+from tailrace.jsontext import Json, plain
+from tailrace.models.history import CUT_SHORT, is_cut_short
+from tailrace.protocols.chatagents.encoder import gap_after, tool_event
+from tailrace.store import threads, turns
+from tailrace.store.statements import ThreadKey
+from tailrace.store.threads import Thread
+from tailrace.store.turns import Turn
+
+
+class SessionMessage(BaseModel):
+    role: Literal["user", "assistant"]
+    content: str
+    timestamp: datetime | None = None
+    tool_calls: list[Json] | None = None
+    cut_short: bool = False
+
+
+class Session(BaseModel):
+    session_id: str
+    title: str | None = None
+    created_at: datetime
+    updated_at: datetime
+    messages: list[SessionMessage]
+
+
+def heading(thread: Thread) -> Json:
+    return {
+        "session_id": thread.thread_id,
+        "title": thread.title or thread.thread_id,
+        "created_at": _local_time(thread.created_at),
+        "updated_at": _local_time(thread.updated_at),
+    }
+
+
+def load(connection: Connection, key: ThreadKey) -> tuple[Thread, Json]:
+    thread = threads.get(connection, key)
+    messages = [entry for turn in turns.transcript(connection, key) for entry in _entries(turn)]
+    return thread, heading(thread) | {"messages": messages}
+
+
+def as_conversation(session: Session, owner: str) -> tuple[Thread, list[Turn]]:
+    created, updated = session.created_at.timestamp(), session.updated_at.timestamp()
+    thread = Thread(
+        owner=owner,
+        thread_id=session.session_id,
+        title=session.title,
+        created_at=created,
+        updated_at=updated,
+    )
+    transcript: list[Turn] = []
+    for entry in session.messages:
+        at = entry.timestamp.timestamp() if entry.timestamp else created
+        if entry.role == "user" or not transcript or transcript[-1].ended_at is not None:
+            transcript.append(Turn(len(transcript) + 1, [], None, at, None))
+        if entry.role == "user":
+            transcript[-1].messages.append(HumanMessage(entry.content))
+        else:
+            notes = {CUT_SHORT: entry.cut_short, "session_tool_calls": entry.tool_calls}
+            kept = {name: note for name, note in notes.items() if note}
+            transcript[-1].messages.append(AIMessage(entry.content, response_metadata=kept))
+            transcript[-1].ended_at = at
+    return thread, transcript
+
+
+def _entries(turn: Turn) -> Iterator[Json]:
+    reply, answers = "", []
+    for message in turn.messages:
+        if message.type == "human":
+            asked_at = _local_time(turn.started_at)
+            yield {"role": "user", "content": str(message.text), "timestamp": asked_at}
+        elif message.type == "ai" and (text := message.text):
+            reply += gap_after(reply) + text
+            answers.append(message)
+    if answers:
+        answered_at = _local_time(turn.ended_at or turn.started_at)
+        entry: Json = {"role": "assistant", "content": reply, "timestamp": answered_at}
+        imported = answers[-1].response_metadata.get("session_tool_calls")
+        if calls := imported or [*_tool_calls(turn.messages)]:
+            entry["tool_calls"] = calls
+        yield entry | {"cut_short": True} if is_cut_short(answers[-1]) else entry
+
+
+def _tool_calls(messages: Sequence[BaseMessage]) -> Iterator[Json]:
+    started: dict[str | None, tuple[str, int]] = {}
+    count = 0
+    for message in messages:
+        if isinstance(message, ToolMessage) and message.tool_call_id in started:
+            yield tool_event("end", *started[message.tool_call_id], plain(message.content))
+        for call in message.tool_calls if isinstance(message, AIMessage) else ():
+            started[call["id"]] = call["name"], count
+            yield tool_event("start", call["name"], count, plain(call["args"]))
+            count += 1
+
+
+def _local_time(at: float) -> str:
+    """With no zone, as ChatAgents writes it: its UI cannot parse a `Z`."""
+    return datetime.fromtimestamp(at).isoformat(timespec="microseconds")

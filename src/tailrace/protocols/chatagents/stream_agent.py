@@ -1,0 +1,99 @@
+"""`POST /stream_agent`."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Request, Response
+from langchain_core.messages import HumanMessage
+from pydantic import Field
+
+from tailrace.agents.agent import Agent, AgentOptions
+from tailrace.agents.builtin import BuiltinAgent
+from tailrace.errors import InvalidRequest, ModelError, Unauthorized
+from tailrace.http.bodies import Body, Word
+from tailrace.http.caller import Caller
+from tailrace.http.headers import KEY_HEADERS, documented, keys_in
+from tailrace.http.protocol import Server
+from tailrace.models.catalog import parse, provider_named
+from tailrace.protocols.chatagents.encoder import NAME
+from tailrace.runs.request import RunOptions, RunRequest
+from tailrace.tools.web import DEPTHS
+
+_HEADERS = {
+    header: f"Falls back to {service.upper()}_API_KEY." for service, header in KEY_HEADERS.items()
+}
+
+
+class StreamAgentRequest(Body):
+    input: str = Field(description="The user's message.")
+    thread_id: str = Field(description="The conversation. A new id starts a new one.")
+    agent_type: Annotated[str, Word] = Field("", description="`fast` or `deep`. Required.")
+    llm_provider: Annotated[str, Word] = Field(
+        "", description="`claude`, `openai`, `groq` or `compatible`."
+    )
+    llm_model: str = Field("", description="An alias such as `sonnet`, or the provider's own id.")
+
+
+def add_route(router: APIRouter, server: Server) -> None:
+    @router.post("/stream_agent", response_class=Response, openapi_extra=documented(_HEADERS))
+    async def stream_agent(request: Request, body: StreamAgentRequest) -> Response:
+        """Answer a message, as one JSON event per line."""
+        caller = Caller.of(request)
+        agent = caller.pick_chat_agent(server.agents)
+        if body.agent_type not in DEPTHS:
+            raise InvalidRequest(f'`agent_type` must be "fast" or "deep", not {body.agent_type!r}.')
+        if not body.input.strip():
+            raise InvalidRequest("`input` is empty. Send the user's message in it.")
+        if isinstance(agent, BuiltinAgent) and agent.uses_web:
+            await _check_tavily_key(server, keys_in(request).get("tavily"))
+        model = _model(body, agent, server)
+        options = AgentOptions(model=model, mode=body.agent_type)
+        run = RunRequest(
+            owner=caller.owner,
+            agent=agent.name,
+            protocol=NAME,
+            thread_id=body.thread_id,
+            input={"messages": [HumanMessage(body.input)]},
+            options=RunOptions(agent=options),
+        )
+        try:
+            return await server.stream(request, run)
+        except ModelError as error:
+            header = KEY_HEADERS.get(parse(model or _own_model(agent, server)).provider)
+            if error.code == "model_key_missing" and header:
+                error.message += f" Or send the key in the {header} header."
+            raise
+
+
+async def _check_tavily_key(server: Server, sent: str | None) -> None:
+    key = sent or server.settings.key_for("tavily")
+    if key is None:
+        raise InvalidRequest(
+            "There is no Tavily API key. Send one in the X-Tavily-Key header, "
+            "or set TAVILY_API_KEY on the server.",
+            code="tavily_key_missing",
+        )
+    if await server.resources.tavily.refuses(key):
+        where = "the X-Tavily-Key header" if sent else "the server's TAVILY_API_KEY"
+        raise Unauthorized(f"Tavily refused the API key. Check {where}.", code="tavily_key_refused")
+
+
+def _model(body: StreamAgentRequest, agent: Agent, server: Server) -> str | None:
+    name = body.llm_model.strip()
+    if body.llm_provider:
+        return f"{provider_named(body.llm_provider)}:{name}"
+    if not name:
+        return None if _configured_model(agent, server) else "anthropic"
+    # The spec's provider is Claude, but a bare name may well be meant for the configured one.
+    is_claude = parse(f"anthropic:{name.lower()}") in server.resources.models.catalog.aliases
+    if is_claude or name.startswith("claude"):
+        return f"anthropic:{name}"
+    return f"{parse(_own_model(agent, server)).provider}:{name}"
+
+
+def _configured_model(agent: Agent, server: Server) -> str | None:
+    own = agent.config.model if isinstance(agent, BuiltinAgent) else None
+    return own or server.settings.model
+
+
+def _own_model(agent: Agent, server: Server) -> str:
+    return _configured_model(agent, server) or "anthropic"

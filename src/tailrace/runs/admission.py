@@ -1,0 +1,215 @@
+"""Decides, in one transaction, whether a request is a new turn, a retry or a replay."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection
+from uuid_utils import uuid7
+
+from tailrace.errors import Conflict, InvalidRequest, RateLimited
+from tailrace.jsontext import plain
+from tailrace.runs.request import RunRequest, messages_in
+from tailrace.store import checkpoints, runs, threads, turns
+from tailrace.store.outbox import Outbox, write_rows
+from tailrace.store.runs import Run, Stop
+from tailrace.store.values import Packer, encode
+
+_STOPS: dict[str, Stop] = {"interrupt": "keep", "rollback": "rollback"}
+
+
+@dataclass
+class Admitted:
+    run: Run
+    is_new: bool  # if not, the request only reads a run that exists
+    on_new_thread: bool = False
+    ahead: list[Run] = field(default_factory=list)  # the live runs before it, as now signalled
+
+
+def new_id() -> str:
+    return str(uuid7())
+
+
+def next_attempt(earlier: Run, worker: str, *, run_id: str | None = None) -> Run:
+    """A run that goes on with what `earlier` left unfinished."""
+    same = "owner thread_id turn agent protocol model options metadata input fingerprint origin"
+    return Run(
+        **{name: getattr(earlier, name) for name in same.split()},
+        id=run_id or new_id(),
+        attempt=earlier.attempt + 1,
+        idempotency_key=earlier.idempotency_key,
+        brought_secrets=earlier.brought_secrets,
+        resumed_from=earlier.id,
+        worker=worker,
+        created_at=time.time(),
+    )
+
+
+class Admission:
+    def __init__(
+        self,
+        request: RunRequest,
+        model: str | None,
+        worker: str,
+        max_queued: int,
+        is_stopping: Callable[[str], bool],
+    ) -> None:
+        self._request = request
+        self._worker = worker
+        self._max_queued = max_queued
+        self._is_stopping = is_stopping
+        run_id = new_id()
+        self._draft = Run(
+            id=run_id,
+            origin=run_id,
+            owner=request.owner,
+            thread_id=request.thread_id or new_id(),
+            agent=request.agent,
+            protocol=request.protocol,
+            model=model,
+            options=plain(msgspec.to_builtins(request.options)),
+            metadata=plain(request.metadata),
+            input=b"",
+            fingerprint=request.fingerprint(model),
+            idempotency_key=request.idempotency_key,
+            brought_secrets=request.secrets.names,
+            worker=worker,
+            created_at=time.time(),
+        )
+        self._messages = messages_in(request.input)
+        for message in self._messages:
+            message.id = message.id or new_id()
+
+    def decide(self, connection: Connection) -> Admitted:
+        keyed = self._with_same_key(connection)
+        if self._request.options.stateless:
+            if keyed:
+                return Admitted(keyed, is_new=False)
+            runs.add(connection, run := replace(self._draft, status="running"))
+            return Admitted(run, is_new=True, on_new_thread=True)
+        draft = replace(self._draft, thread_id=keyed.thread_id) if keyed else replace(self._draft)
+        created = self._enter_thread(connection, draft)
+        last = None if created else runs.last(connection, draft.thread)
+        # Another request with this key may have held the thread's lock until now.
+        earlier = self._with_same_key(connection) or self._with_same_content(last)
+        if earlier is None:
+            run = self._with_new_input(connection, draft, last, created)
+        elif last and last.id == earlier.id and self._is_unfinished(earlier):
+            run = self._retry(earlier)
+        else:
+            return Admitted(earlier, is_new=False)
+        ahead = [] if last is None else self._make_way(connection, run)
+        run.status = "queued" if ahead else "running"
+        self._store(connection, run)
+        return Admitted(run, is_new=True, on_new_thread=created, ahead=ahead)
+
+    def _with_same_key(self, connection: Connection) -> Run | None:
+        draft = self._draft
+        if draft.idempotency_key is None:
+            return None
+        keyed = runs.with_key(connection, draft.owner, draft.idempotency_key)
+        if keyed and keyed.fingerprint != draft.fingerprint and not self._request.continues:
+            raise Conflict("This Idempotency-Key was used for a different request. Use a new key.")
+        return keyed
+
+    def _with_same_content(self, last: Run | None) -> Run | None:
+        request = self._request
+        if last is None or request.continues or not request.same_content_is_retry:
+            return None
+        if last.fingerprint != self._draft.fingerprint:
+            return None
+        if request.idempotency_key and last.idempotency_key:
+            return None  # two keys say that these are two turns
+        was_missed = last.log_kept and not last.delivered
+        return last if last.live or was_missed or self._is_unfinished(last) else None
+
+    def _is_unfinished(self, run: Run) -> bool:
+        stopping = run.live and (run.stop_requested is not None or self._is_stopping(run.id))
+        return stopping or run.status in ("failed", "stopped")
+
+    def _enter_thread(self, connection: Connection, run: Run) -> bool:
+        """Lock the thread, which is created if need be."""
+        asked = next((str(m.text) for m in self._messages if m.type == "human"), "")
+        title = threads.title_for(asked)
+        new = threads.Thread(**run.thread.columns, agent=run.agent, title=title)
+        if threads.create(connection, new):
+            return True
+        thread = threads.get(connection, run.thread, lock=True)
+        if thread.agent not in (None, run.agent):
+            raise Conflict(
+                f"This conversation belongs to the agent {thread.agent!r}. Use a new id for it."
+            )
+        if thread.agent is None:
+            # ChatAgents' UI makes a thread in advance, with its id for a title.
+            named = thread.title not in (None, thread.thread_id)
+            threads.touch(
+                connection, run.thread, agent=run.agent, title=thread.title if named else title
+            )
+        return False
+
+    def _with_new_input(
+        self, connection: Connection, run: Run, last: Run | None, created: bool
+    ) -> Run:
+        request = self._request
+        fork_from = request.options.fork_from
+        idle = not (last and last.live)
+        if fork_from and idle and fork_from == checkpoints.latest_id(connection, run.thread):
+            fork_from, run.options = None, run.options | {"fork_from": None}
+        if request.resumes and not (
+            last and last.id == request.resumes and last.status == "waiting"
+        ):
+            raise Conflict("This run is not waiting for an approval any more.")
+        if last is None:
+            run.turn = 1 if created else turns.last_number(connection, run.thread) + 1
+            return run
+        if not request.continues or fork_from is not None:
+            run.turn = last.turn + 1
+            return run
+        self._require_secrets_of(last)
+        run.turn, run.attempt, run.resumed_from = last.turn, last.attempt + 1, last.id
+        # Sending the turn's message again is still a retry of this turn.
+        run.fingerprint = last.fingerprint
+        run.idempotency_key = run.idempotency_key or last.idempotency_key
+        return run
+
+    def _retry(self, earlier: Run) -> Run:
+        draft = self._draft
+        run = next_attempt(earlier, self._worker, run_id=draft.id)
+        run.protocol, run.metadata = draft.protocol, draft.metadata
+        run.options = draft.options | {"fork_from": earlier.options.get("fork_from")}
+        run.idempotency_key = draft.idempotency_key or earlier.idempotency_key
+        run.brought_secrets = draft.brought_secrets
+        return run
+
+    def _require_secrets_of(self, earlier: Run) -> None:
+        if missing := sorted({*earlier.brought_secrets} - {*self._draft.brought_secrets}):
+            raise InvalidRequest(
+                f"This turn was started with {' and '.join(missing)}, which the server did not "
+                "store. Send them again with this request."
+            )
+
+    def _make_way(self, connection: Connection, run: Run) -> list[Run]:
+        ahead, strategy = runs.live(connection, run.thread), self._request.strategy
+        if ahead and strategy == "reject":
+            raise Conflict("This conversation is busy with another run.")
+        if len(ahead) > self._max_queued:
+            raise RateLimited(
+                f"{self._max_queued} messages are waiting in this conversation already.",
+                retry_after=5,
+            )
+        for other in ahead if strategy != "enqueue" else ():
+            other.superseded = True
+            other.stop_requested = other.stop_requested or _STOPS.get(strategy)
+            runs.change(connection, other.id, superseded=True, stop_requested=other.stop_requested)
+        return ahead
+
+    def _store(self, connection: Connection, run: Run) -> None:
+        outbox = Outbox()
+        packer = Packer(run.thread, outbox)
+        run.input = run.input or encode(packer.pack(self._request.input))
+        turn = {"number": run.turn, "hidden": False, "started_at": run.created_at}
+        outbox.add(turns.ADD, run.thread.columns | turn | turns.contents(packer, self._messages))
+        write_rows(connection, outbox.peek()[0])
+        runs.add(connection, run)

@@ -1,0 +1,41 @@
+"""Who reads a run, and whether it should go on without them."""
+
+import time
+from collections.abc import Callable
+from weakref import WeakSet
+
+from tailrace.runs.request import OnDisconnect
+
+
+class Audience:
+    def __init__(self, on_disconnect: OnDisconnect, stop: Callable[[], None]) -> None:
+        self.on_disconnect = on_disconnect
+        self.readers: WeakSet[object] = WeakSet()
+        self._stop = stop
+        self._superseded = False
+        self._read_elsewhere_until = 0.0
+        self._last_present = time.monotonic()
+
+    @property
+    def present(self) -> bool:
+        return bool(self.readers) or time.time() < self._read_elsewhere_until
+
+    def leave(self, reader: object) -> None:
+        self.readers.discard(reader)
+        self._last_present = time.monotonic()
+        self._stop_if_unwanted(waited_enough=False)
+
+    def hear(self, *, superseded: bool, read_until: float | None) -> None:
+        self._superseded |= superseded
+        self._read_elsewhere_until = max(self._read_elsewhere_until, read_until or 0)
+        self._stop_if_unwanted(waited_enough=False)
+
+    def check(self, now: float, grace: float) -> None:
+        if self.present:
+            self._last_present = now
+        self._stop_if_unwanted(waited_enough=now - self._last_present > grace)
+
+    def _stop_if_unwanted(self, *, waited_enough: bool) -> None:
+        impatient = waited_enough or self._superseded or self.on_disconnect == "cancel"
+        if impatient and self.on_disconnect != "continue" and not self.present:
+            self._stop()

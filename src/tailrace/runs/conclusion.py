@@ -1,0 +1,75 @@
+"""The one transaction that ends a run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from tailrace.events import ApprovalRequested, Event, MessageStarted, RunFinished
+from tailrace.jsontext import Json
+from tailrace.runs.writer import RunLost
+from tailrace.store import checkpoints, logs, runs, threads, turns
+from tailrace.store.outbox import Row, write_rows
+from tailrace.store.runs import Run
+
+
+@dataclass
+class Conclusion:
+    run: Run
+    worker: str
+    events: list[Event]  # the whole log, less its last event
+    finished: RunFinished
+    rows: list[Row]
+    paged: bool
+    delivered: bool
+    stateless: bool
+    turn: Json | None = None  # its new columns
+    discards: bool = False
+    discard_from: str | None = None  # a checkpoint's id
+    recovery: Run | None = None
+
+    def commit(self, connection: Connection) -> Run:
+        run, changes = self.run, self._changes()
+        if not self.stateless:
+            # First, because whoever locks a thread and its runs does so in that order.
+            threads.touch(connection, run.thread)
+        if not runs.change_own(connection, run.id, self.worker, **changes):
+            stored = runs.find(connection, run.id)
+            if stored and stored.finished_at == self.finished.at:
+                return stored  # an earlier try committed, though its reply was lost
+            raise RunLost
+        write_rows(connection, self.rows)
+        logs.compact(connection, run, [*self.events, self.finished], paged=self.paged)
+        if self.stateless:
+            threads.forget(connection, run.thread)
+        elif self.turn:
+            connection.execute(turns.UPDATE, run.thread.where(of_number=run.turn, **self.turn))
+        elif self.discards and run.attempt == 1:
+            connection.execute(turns.REMOVE, run.thread.where(of_number=run.turn))
+        if self.discard_from:
+            checkpoints.remove_from(connection, run.thread, self.discard_from)
+        if self.recovery and not self._has_next_attempt(connection):
+            runs.add(connection, self.recovery)
+        return replace(run, **changes)
+
+    def _has_next_attempt(self, connection: Connection) -> bool:
+        return any(other.turn == self.run.turn for other in runs.live(connection, self.run.thread))
+
+    def _changes(self) -> dict[str, Any]:
+        finished, events = self.finished, self.events
+        asked = events if finished.status == "waiting" else ()
+        return {
+            "status": finished.status,
+            "worker": None,
+            "finished_at": finished.at,
+            "first_token_at": next((e.at for e in events if type(e) is MessageStarted), None),
+            "error_code": finished.error and finished.error.code,
+            "error_message": finished.error and finished.error.message,
+            "interrupts": [
+                {"id": e.id, "value": e.value} for e in asked if type(e) is ApprovalRequested
+            ],
+            "input_tokens": finished.usage.input_tokens,
+            "output_tokens": finished.usage.output_tokens,
+            "delivered": self.delivered,
+        }

@@ -1,0 +1,222 @@
+"""Owns every live run of this server. Protocols start, read and stop runs only through it."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
+from typing import Any
+from weakref import WeakSet
+
+from sqlalchemy import Connection
+
+from tailrace.agents.agent import Agents, Secrets
+from tailrace.config import Settings
+from tailrace.errors import Expired, StorageError, Unavailable
+from tailrace.runs import endings
+from tailrace.runs.admission import Admission
+from tailrace.runs.execution import Execution
+from tailrace.runs.reader import POLL_SECONDS, Reader
+from tailrace.runs.request import RunRequest
+from tailrace.runs.turn import UNKNOWN
+from tailrace.store import Database, runs, threads
+from tailrace.store.runs import Run, Signals, Stop
+from tailrace.store.statements import ThreadKey
+
+CONCLUSION_SECONDS = 5
+logger = logging.getLogger(__name__)
+
+
+class Watcher:
+    """Keeps something outside the database in step with it."""
+
+    async def run_finished(self, run: Run) -> None:
+        """The run is committed. Its readers get the last event when this returns."""
+
+    async def thread_changed(self, thread: ThreadKey) -> None:
+        """Its title or metadata has."""
+
+    def deleting(self, thread: ThreadKey) -> AbstractAsyncContextManager[None]:
+        return nullcontext()
+
+
+class Engine:
+    def __init__(self, settings: Settings, database: Database, agents: Agents, worker: str) -> None:
+        self.settings = settings
+        self.database = database
+        self.agents = agents
+        self.worker = worker
+        self.watchers: list[Watcher] = []
+        self.live: dict[str, Execution] = {}
+        self.draining = False
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._admitting = 0
+        self._readers: WeakSet[Reader] = WeakSet()
+
+    async def start(self, request: RunRequest) -> Reader:
+        """Returns once the message is stored. For a background run, close the reader."""
+        if self.draining:
+            raise Unavailable("The server is shutting down. Try again.", retry_after=1)
+        if len(self.live) + self._admitting >= self.settings.max_live_runs:
+            raise Unavailable("The server is at its limit of live runs. Try again.", retry_after=2)
+        agent = self.agents.get(request.agent)
+        model = agent.model_for(request.options.agent, request.secrets)
+        admission = Admission(
+            request, model, self.worker, self.settings.max_queued_runs, self._is_stopping
+        )
+        self._admitting += 1
+        try:
+            admitted = await self.database.write(admission.decide)
+        finally:
+            self._admitting -= 1
+        run = admitted.run
+        for other in admitted.ahead:
+            if execution := self.live.get(other.id):
+                execution.obey(Signals(other.stop_requested, other.superseded, other.read_until))
+        if admitted.is_new:
+            input = request.input if run.origin == run.id else UNKNOWN
+            execution = Execution(
+                self.database, self.worker, run, agent, secrets=request.secrets, input=input
+            )
+            if admitted.on_new_thread:
+                execution.turn.saver.start_blank(run.thread_id)
+            self.launch(execution)
+        return self.read(run)
+
+    def read(self, run: Run) -> Reader:
+        if not run.log_kept:
+            days = self.settings.log_retention_days
+            raise Expired(f"This run's stream was kept for {days:g} days, and has expired.")
+        reader = Reader(self.database, run, self.live.get)
+        self._readers.add(reader)
+        return reader
+
+    async def cancel(self, run: Run, how: Stop = "keep") -> None:
+        """Ask for the run to stop. `finished` waits until it has."""
+        if execution := self.live.get(run.id):
+            execution.cancel(how)
+        elif run.live:
+            await self.database.write(runs.change, run.id, stop_requested=how)
+
+    async def finished(self, run: Run) -> Run:
+        """Waits for a run's end, without counting as its reader."""
+        while run.live:
+            await self._end_or_poll(run.id)
+            run = await self.database.read(runs.get, run.id)
+        return run
+
+    async def change_thread(self, thread: ThreadKey, **changes: Any) -> None:
+        await self.database.write(threads.touch, thread, **changes)
+        for watcher in self.watchers:
+            await _logging_failure(watcher.thread_changed(thread))
+
+    async def delete_thread(self, thread: ThreadKey) -> None:
+        async with AsyncExitStack() as stack:
+            for watcher in self.watchers:
+                await stack.enter_async_context(watcher.deleting(thread))
+            await self.database.write(threads.delete, thread)
+            for execution in [e for e in self.live.values() if e.run.thread == thread]:
+                execution.abandon(endings.DELETED)
+        await self.database.erase_deleted()
+
+    async def drain(self) -> None:
+        """Refuse new runs, let live ones finish, and hand on those that outlast the grace."""
+        self.draining = True
+        await self._until_idle(self.settings.shutdown_grace_seconds)
+        await self.interrupt()
+
+    async def interrupt(self) -> None:
+        self.draining = True
+        for execution in self.live.values():
+            execution.stop(endings.INTERRUPTED)
+        await self._until_idle(CONCLUSION_SECONDS)
+        for run_id, task in [*self._tasks.items()]:
+            self.live[run_id].abandon(endings.INTERRUPTED)
+            task.cancel()
+
+    def launch(self, execution: Execution) -> None:
+        self.live[execution.run.id] = execution
+        self._tasks[execution.run.id] = asyncio.create_task(self._see_through(execution))
+
+    def adopt(self, run: Run, **state: Any) -> Execution:
+        """An execution for a run that another server admitted."""
+        agent = self.agents.by_name.get(run.agent)
+        execution = Execution(
+            self.database, self.worker, run, agent or self.agents.get(), secrets=Secrets(), **state
+        )
+        if agent is None:
+            execution.stop(endings.DISCARDED if run.status == "queued" else endings.AGENT_GONE)
+        return execution
+
+    def wake_readers(self, run_id: str) -> None:
+        for reader in self._readers:
+            if reader.run.id == run_id:
+                reader.wake()
+
+    async def _see_through(self, execution: Execution) -> None:
+        run_id = execution.run.id
+        try:
+            await self._wait_for_turn(execution)
+            await execution.work()
+            await execution.conclude(self._tell_watchers)
+            for reader in [*execution.audience.readers]:
+                if isinstance(reader, Reader):
+                    reader.let_go()
+        except Exception:
+            logger.exception("Run %s could not be concluded", run_id)
+            execution.abandon(endings.INTERRUPTED)
+        finally:
+            del self.live[run_id], self._tasks[run_id]
+
+    async def _wait_for_turn(self, execution: Execution) -> None:
+        """Even a run that is to stop waits, so that its message takes its place in the thread."""
+        run = execution.run
+        while run.status == "queued" and not (execution.ending and execution.ending.discards):
+            ahead: str | None = run.id
+            with suppress(StorageError):
+                ahead = await self.database.write(_claim, run, self.worker)
+            if ahead is None:
+                run.status = "running"
+            elif execution.log.ended:
+                return
+            else:
+                await self._end_or_poll(ahead if ahead != run.id else "", execution.decided)
+
+    async def _end_or_poll(self, run_id: str, *also: asyncio.Future[None]) -> None:
+        """Wait for a run that is here to end, or a moment for one that is elsewhere."""
+        if task := self._tasks.get(run_id):
+            pending = [task, *(future for future in also if not future.done())]
+            await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
+        else:
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _until_idle(self, seconds: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._tasks or self._admitting:
+                    await self._end_or_poll(next(iter(self._tasks), ""))
+
+    async def _tell_watchers(self, run: Run) -> None:
+        for watcher in self.watchers:
+            await _logging_failure(watcher.run_finished(run))
+
+    def _is_stopping(self, run_id: str) -> bool:
+        execution = self.live.get(run_id)
+        return bool(
+            execution and execution.ending and execution.ending.status in ("failed", "stopped")
+        )
+
+
+def _claim(connection: Connection, run: Run, worker: str) -> str | None:
+    """Start the run if it is first in its thread's queue. If not, name the run just ahead."""
+    place = run.turn, run.attempt
+    ahead = [r.id for r in runs.live(connection, run.thread) if (r.turn, r.attempt) < place]
+    if ahead:
+        return ahead[-1]
+    return None if runs.change_own(connection, run.id, worker, status="running") else run.id
+
+
+async def _logging_failure(job: Coroutine[Any, Any, None]) -> None:
+    try:
+        await job
+    except Exception:
+        logger.exception("A change is stored, but what follows from it failed")

@@ -1,0 +1,114 @@
+"""Follows one run's log from its start, wherever the run is: here, elsewhere or over."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+
+from sqlalchemy import Connection
+
+from tailrace.errors import StorageError
+from tailrace.events import Event, Failure, RunFinished, Usage
+from tailrace.runs import endings
+from tailrace.runs.execution import Execution
+from tailrace.store import Database, logs, runs
+from tailrace.store.runs import Run
+
+EVENTS_PER_READ = 256
+POLL_SECONDS = 0.25
+PRESENCE_SECONDS = 3
+_EXPIRED = Failure("log_expired", "The run's log has expired.")
+
+
+class Reader:
+    """A run counts as read from the moment its reader is made until it is closed."""
+
+    def __init__(
+        self, database: Database, run: Run, find_live: Callable[[str], Execution | None]
+    ) -> None:
+        self.run = run
+        self._database = database
+        self._find_live = find_live
+        self._live: Execution | None = None
+        self._cursor = 0
+        self._loop = asyncio.get_running_loop()
+        self._waiter: asyncio.Future[None] | None = None
+        self._announced_until = 0.0
+        self._attach()
+
+    async def read(self) -> list[Event]:
+        """The next events. There may be none, after `wake` or a poll."""
+        if self._live is None and not self._attach():
+            events = await self._read_stored()
+        else:
+            assert self._live
+            log = self._live.log
+            if self._cursor >= len(log.events):
+                self._waiter = self._loop.create_future()
+                log.waiters.append(self._waiter)
+                await self._waiter
+            events = log.events[self._cursor : self._cursor + EVENTS_PER_READ]
+        self._cursor += len(events)
+        return events
+
+    async def events(self) -> AsyncIterator[Event]:
+        """Every event up to the last, after which the reader is closed."""
+        try:
+            while True:
+                for event in await self.read():
+                    yield event
+                    if type(event) is RunFinished:
+                        return
+        finally:
+            self.close()
+
+    def wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def close(self) -> None:
+        if live := self._live:
+            self._live = None
+            live.audience.leave(self)
+
+    def let_go(self) -> None:
+        """The log is stored. A reader that is far behind must not keep it in memory."""
+        if self._live and len(self._live.log.events) - self._cursor > logs.EVENTS_PER_PAGE:
+            self._live = None
+
+    def _attach(self) -> bool:
+        if live := self._find_live(self.run.id):
+            self._live = live
+            live.audience.readers.add(self)
+        return live is not None
+
+    async def _read_stored(self) -> list[Event]:
+        self._waiter = self._loop.create_future()
+        run, events = await self._database.read(self._load)
+        if run is None or not run.log_kept:
+            error = _EXPIRED if run else endings.DELETED.error
+            return [RunFinished(time.time(), "stopped", Usage(), error)]
+        self.run = run
+        with suppress(StorageError):
+            await self._show_presence(run, events)
+        if not events:
+            timer = self._loop.call_later(POLL_SECONDS, self.wake)
+            await self._waiter
+            timer.cancel()
+        return events
+
+    def _load(self, connection: Connection) -> tuple[Run | None, list[Event]]:
+        run = runs.find(connection, self.run.id)
+        if run is None:
+            return None, []
+        events = logs.read(connection, run, self._cursor)
+        if not events and not run.live:  # the reader saw more than a crashed server had stored
+            events = logs.read(connection, run, whole=True)[-1:]
+        return run, events
+
+    async def _show_presence(self, run: Run, events: list[Event]) -> None:
+        if events and type(events[-1]) is RunFinished and not run.delivered:
+            await self._database.write(runs.change, run.id, delivered=True)
+        elif run.live and time.time() > self._announced_until - PRESENCE_SECONDS / 2:
+            self._announced_until = time.time() + PRESENCE_SECONDS
+            await self._database.write(runs.change, run.id, read_until=self._announced_until)

@@ -1,0 +1,86 @@
+"""What a protocol's decoder hands to the engine."""
+
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import Any, Literal
+
+import msgspec
+from langchain_core.messages import BaseMessage
+from langgraph.types import Command
+
+from tailrace.agents.agent import AgentOptions, Secrets
+from tailrace.errors import InvalidRequest
+from tailrace.jsontext import Json, dumps, plain
+from tailrace.store.runs import Run
+
+MAX_ID_LENGTH = 256
+FROM_THE_START = ""
+
+# When the last reader leaves: go on for a while, stop at once, or go on to the end.
+OnDisconnect = Literal["grace", "cancel", "continue"]
+# When the thread is busy. "wait" stops a run that nobody reads, and waits behind any other.
+Strategy = Literal["wait", "enqueue", "reject", "interrupt", "rollback"]
+
+
+class RunOptions(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
+    """Stored with the run, so that any server can go on with it or replay it."""
+
+    agent: AgentOptions = AgentOptions()
+    on_disconnect: OnDisconnect = "grace"
+    # The kinds of `Detail` to log: "spans", or any LangGraph stream mode, such as "values".
+    capture: tuple[str, ...] = ()
+    view: Json = {}  # for the protocol's encoder
+    stateless: bool = False  # no history is read, and no conversation is left behind
+    fork_from: str | None = None  # a checkpoint's id, or FROM_THE_START
+    interrupt_before: list[str] | Literal["*"] | None = None
+    interrupt_after: list[str] | Literal["*"] | None = None
+
+    @staticmethod
+    def of(run: Run) -> "RunOptions":
+        return msgspec.convert(run.options, RunOptions)
+
+
+@dataclass(kw_only=True)
+class RunRequest:
+    owner: str
+    agent: str
+    protocol: str
+    thread_id: str | None  # None starts a new thread
+    # The graph's input; a chat's is {"messages": [BaseMessage, ...]}, with only the new ones.
+    # A `Command` or None goes on with the thread's last turn.
+    input: Any
+    options: RunOptions = field(default_factory=RunOptions)
+    secrets: Secrets = field(default_factory=Secrets)
+    metadata: Json = field(default_factory=dict)
+    strategy: Strategy = "wait"
+    idempotency_key: str | None = None
+    same_content_is_retry: bool = True
+    resumes: str | None = None  # refuse unless this run is the thread's last, and is waiting
+
+    def __post_init__(self) -> None:
+        if self.thread_id is not None:
+            check_id("thread id", self.thread_id)
+
+    @property
+    def continues(self) -> bool:
+        return self.input is None or isinstance(self.input, Command)
+
+    def as_viewed(self, run: Run) -> Run:
+        return msgspec.structs.replace(run, options=run.options | {"view": self.options.view})
+
+    def fingerprint(self, model: str | None) -> bytes:
+        options = self.options
+        asked = [self.agent, self.thread_id, self.input, model, options.agent.mode]
+        return sha256(dumps(plain([*asked, options.capture]))).digest()[:16]
+
+
+def check_id(name: str, value: str) -> str:
+    if not 0 < len(value) <= MAX_ID_LENGTH:
+        raise InvalidRequest(f"The {name} must be 1 to {MAX_ID_LENGTH} characters long.")
+    return value
+
+
+def messages_in(state: object) -> list[BaseMessage]:
+    """The messages of a graph's input or state."""
+    found = state.get("messages") if isinstance(state, dict) else None
+    return [m for m in found if isinstance(m, BaseMessage)] if isinstance(found, list) else []

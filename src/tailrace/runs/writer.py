@@ -1,0 +1,72 @@
+"""A run's way to the database. Nothing is written for a run that is no longer this worker's."""
+
+from collections.abc import Callable, Sequence
+from typing import Concatenate, ParamSpec, TypeVar
+
+from sqlalchemy import Connection
+
+from tailrace.errors import TailraceError
+from tailrace.runs.log import Log
+from tailrace.store import Database, logs, runs
+from tailrace.store.outbox import Outbox, Row
+from tailrace.store.runs import Run, Signals
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class RunLost(TailraceError):
+    """The run was deleted, or another server has taken it over."""
+
+    code = "interrupted"
+
+    def __init__(self) -> None:
+        super().__init__("The run was deleted, or another server has taken it over.")
+
+
+class RunWriter:
+    def __init__(self, database: Database, run: Run, worker: str, log: Log) -> None:
+        self.database = database
+        self.outbox = Outbox()
+        self.worker = worker
+        self._run = run
+        self._log = log
+        self.paged = len(log.events)  # how many events are stored or in the outbox
+
+    def waiting_rows(self) -> tuple[list[Row], int]:
+        """The log is paged with the checkpoints, so that after a crash they tell one story."""
+        if not self._log.ended:
+            for page in logs.pages(self._run, self._log.events, self.paged):
+                self.outbox.add(logs.ADD_PAGE, page)
+            self.paged = len(self._log.events)
+        return self.outbox.peek()
+
+    async def commit(self) -> None:
+        if self._run.id not in await commit_all(self.database, self.worker, [self]):
+            raise RunLost
+
+    async def write(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        def fenced(connection: Connection) -> T:
+            if not runs.save(connection, self.worker, {self._run.id: []}):
+                raise RunLost
+            return query(connection, *args, **kwargs)
+
+        return await self.database.write(fenced)
+
+    @property
+    def run_id(self) -> str:
+        return self._run.id
+
+
+async def commit_all(
+    database: Database, worker: str, writers: Sequence[RunWriter]
+) -> dict[str, Signals]:
+    """Commit several runs' outboxes at once. A run that is missing from the result is lost."""
+    waiting = {writer: writer.waiting_rows() for writer in writers}
+    rows = {writer.run_id: rows for writer, (rows, _) in waiting.items()}
+    signals = await database.write(runs.save, worker, rows)
+    for writer, (_, receipt) in waiting.items():
+        writer.outbox.confirm(receipt)
+    return signals

@@ -1,0 +1,144 @@
+"""The rows behind the checkpointer."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any, cast
+
+import msgspec
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from sqlalchemy import Connection, Row, bindparam, delete, select
+
+from tailrace.store.schema import checkpoint_writes as writes
+from tailrace.store.schema import checkpoints
+from tailrace.store.statements import ThreadKey, in_thread
+from tailrace.store.values import Packed, Unpacker, decode_packed
+
+PAGE = 200
+
+
+class Body(msgspec.Struct, array_like=True):
+    channels: dict[str, Packed]
+    bookkeeping: tuple[str, bytes]  # the checkpoint without its id and values
+    metadata: tuple[str, bytes]
+
+
+@dataclass
+class Loaded:
+    saved: CheckpointTuple
+    channels: dict[str, Packed]
+    unpacker: Unpacker
+
+
+_decode_body = msgspec.msgpack.Decoder(Body).decode
+_IN_NAMESPACE = select(checkpoints).where(
+    in_thread(checkpoints), checkpoints.c.namespace == bindparam("in_namespace")
+)
+_LATEST = _IN_NAMESPACE.order_by(checkpoints.c.id.desc()).limit(1)
+_BY_ID = _IN_NAMESPACE.where(checkpoints.c.id == bindparam("of_id"))
+_WRITES = select(writes).where(
+    in_thread(writes),
+    writes.c.namespace == bindparam("in_namespace"),
+    writes.c.checkpoint_id.between(bindparam("oldest"), bindparam("newest")),
+)
+
+
+def address(thread_id: str, namespace: str, checkpoint_id: str) -> RunnableConfig:
+    where = {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
+    return {"configurable": where}
+
+
+def get(
+    connection: Connection,
+    serializer: SerializerProtocol,
+    thread: ThreadKey,
+    namespace: str,
+    checkpoint_id: str | None,
+) -> Loaded | None:
+    where = thread.where(in_namespace=namespace, of_id=checkpoint_id)
+    rows = connection.execute(_BY_ID if checkpoint_id else _LATEST, where).all()
+    return _load(connection, serializer, list(rows))[0] if rows else None
+
+
+def search(
+    connection: Connection,
+    serializer: SerializerProtocol,
+    columns: dict[str, str],
+    metadata: dict[str, Any],
+    before: str | None,
+    limit: int,
+) -> list[CheckpointTuple]:
+    """The newest checkpoints that have these column values and this metadata."""
+    query = select(checkpoints).filter_by(**columns).order_by(checkpoints.c.id.desc())
+    if before:
+        query = query.where(checkpoints.c.id < before)
+    groups = defaultdict(list)
+    with connection.execute(query if metadata else query.limit(limit)) as rows:
+        for row in rows:
+            found = serializer.loads_typed(_decode_body(row.body).metadata)
+            if all(found.get(key) == value for key, value in metadata.items()):
+                groups[row.thread_id, row.namespace].append(row)
+                if (limit := limit - 1) == 0:
+                    break
+    loaded = (each for group in groups.values() for each in _load(connection, serializer, group))
+    return sorted((each.saved for each in loaded), key=lambda s: s.checkpoint["id"], reverse=True)
+
+
+def lineage(connection: Connection, thread: ThreadKey, checkpoint_id: str | None) -> set[str]:
+    """A checkpoint of the root graph, and its ancestors."""
+    links = _IN_NAMESPACE.with_only_columns(checkpoints.c.id, checkpoints.c.parent_id)
+    parents = dict(connection.execute(links, thread.where(in_namespace="")).tuples().all())
+    found = set()
+    while checkpoint_id and checkpoint_id in parents:
+        found.add(checkpoint_id)
+        checkpoint_id = parents[checkpoint_id]
+    return found
+
+
+def latest_id(connection: Connection, thread: ThreadKey) -> str | None:
+    query = _LATEST.with_only_columns(checkpoints.c.id)
+    latest: str | None = connection.scalar(query, thread.where(in_namespace=""))
+    return latest
+
+
+def remove_from(connection: Connection, thread: ThreadKey, checkpoint_id: str) -> None:
+    """Remove a checkpoint and all that were made after it. Ids are in the order of time."""
+    for table, column in (checkpoints, checkpoints.c.id), (writes, writes.c.checkpoint_id):
+        doomed = delete(table).where(in_thread(table), column >= checkpoint_id)
+        connection.execute(doomed, thread.where())
+
+
+def _load(
+    connection: Connection, serializer: SerializerProtocol, rows: list[Row[Any]]
+) -> list[Loaded]:
+    """`rows` are of one thread and namespace, newest first."""
+    thread, namespace = ThreadKey(rows[0].owner, rows[0].thread_id), rows[0].namespace
+    bodies = {row.id: _decode_body(row.body) for row in rows}
+    span = thread.where(in_namespace=namespace, oldest=rows[-1].id, newest=rows[0].id)
+    pending = defaultdict(list)
+    in_order = sorted(
+        connection.execute(_WRITES, span), key=lambda w: (w.task_path, w.task_id, w.position)
+    )
+    for write in in_order:
+        if write.checkpoint_id in bodies:
+            entry = write.task_id, write.channel, decode_packed(write.value)
+            pending[write.checkpoint_id].append(entry)
+    packed = [value for entries in pending.values() for *_, value in entries]
+    packed += (value for body in bodies.values() for value in body.channels.values())
+    unpacker = Unpacker(connection, thread, packed, serializer)
+
+    def rebuild(row: Row[Any]) -> Loaded:
+        body = bodies[row.id]
+        values = {name: unpacker.unpack(value) for name, value in body.channels.items()}
+        rest = serializer.loads_typed(body.bookkeeping)
+        saved = CheckpointTuple(
+            address(thread.thread_id, namespace, row.id),
+            cast(Checkpoint, rest | {"id": row.id, "channel_values": values}),
+            cast(CheckpointMetadata, serializer.loads_typed(body.metadata)),
+            address(thread.thread_id, namespace, row.parent_id) if row.parent_id else None,
+            [(task, channel, unpacker.unpack(value)) for task, channel, value in pending[row.id]],
+        )
+        return Loaded(saved, body.channels, unpacker)
+
+    return [rebuild(row) for row in rows]

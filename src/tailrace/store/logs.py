@@ -1,0 +1,75 @@
+"""Stored event logs: small pages while a run is live, and large ones once it has ended."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection, bindparam, delete, select, text, update
+
+from tailrace.events import Detail, Event
+from tailrace.jsontext import plain
+from tailrace.store.runs import Run
+from tailrace.store.schema import log_pages, runs
+from tailrace.store.statements import insert_if_absent
+from tailrace.store.values import Unpacker, decode_packed
+
+EVENTS_PER_PAGE = 1000
+EXPIRIES_PER_COMMIT = 200
+
+ADD_PAGE = insert_if_absent(log_pages)
+_CLEAR = delete(log_pages).where(log_pages.c.run_id == bindparam("of_run"))
+_AFTER = (
+    select(log_pages.c.stop, log_pages.c.events)
+    .where(log_pages.c.run_id == bindparam("of_run"), log_pages.c.stop > bindparam("cursor"))
+    .order_by(log_pages.c.stop)
+)
+_SOME_AFTER = _AFTER.limit(8)
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(list[Event]).decode
+
+
+def pages(run: Run, events: Sequence[Event], start: int = 0) -> Iterator[dict[str, Any]]:
+    """The rows that hold `events[start:]`."""
+    for first in range(start, len(events), EVENTS_PER_PAGE):
+        page = [
+            replace(event, data=None) if type(event) is Detail and event.packed else event
+            for event in events[first : first + EVENTS_PER_PAGE]
+        ]
+        data = zlib.compress(_encode(page), 1)
+        yield {"run_id": run.id, "owner": run.owner, "stop": first + len(page), "events": data}
+
+
+def compact(connection: Connection, run: Run, events: Sequence[Event], *, paged: bool) -> None:
+    """`paged` says whether the log may have pages already."""
+    if paged:
+        connection.execute(_CLEAR, {"of_run": run.id})
+    connection.execute(ADD_PAGE, list(pages(run, events)))
+
+
+def read(connection: Connection, run: Run, cursor: int = 0, *, whole: bool = False) -> list[Event]:
+    """Events from `cursor` on: all of them, or about a page."""
+    events: list[Event] = []
+    where = {"of_run": run.id, "cursor": cursor}
+    for stop, data in connection.execute(_AFTER if whole else _SOME_AFTER, where).all():
+        events += _decode(zlib.decompress(data))[cursor - stop :]
+        cursor = stop
+        if len(events) >= EVENTS_PER_PAGE and not whole:
+            break
+    packed = {
+        i: decode_packed(e.packed) for i, e in enumerate(events) if type(e) is Detail and e.packed
+    }
+    unpack = Unpacker(connection, run.thread, [*packed.values()][::-1]).unpack
+    for position, value in packed.items():
+        events[position] = replace(events[position], data=plain(unpack(value)))
+    return events
+
+
+def expire(connection: Connection, ended_before: float) -> bool:
+    """Drop some of the logs of runs that ended before then. False if there were none."""
+    old = select(runs.c.id).where(text("log_kept"), runs.c.finished_at < ended_before)
+    if run_ids := list(connection.scalars(old.limit(EXPIRIES_PER_COMMIT))):
+        connection.execute(update(runs).where(runs.c.id.in_(run_ids)).values(log_kept=False))
+        connection.execute(delete(log_pages).where(log_pages.c.run_id.in_(run_ids)))
+    return bool(run_ids)

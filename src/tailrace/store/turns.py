@@ -1,0 +1,90 @@
+"""A thread's transcript. It is kept apart from the graph's state, which a graph may trim."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import BaseMessage
+from sqlalchemy import Connection, bindparam, delete, func, select, update
+
+from tailrace.store import threads
+from tailrace.store.outbox import Outbox, write_rows
+from tailrace.store.schema import turns
+from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
+from tailrace.store.threads import Thread
+from tailrace.store.values import Packer, Unpacker, decode_packed, encode
+
+
+@dataclass
+class Turn:
+    number: int
+    messages: list[BaseMessage]
+    checkpoint_id: str | None  # the graph's state at the end of the turn
+    started_at: float
+    ended_at: float | None
+
+
+_ONE = in_thread(turns) & (turns.c.number == bindparam("of_number"))
+ADD = insert_if_absent(turns)
+UPDATE = update(turns).where(_ONE)
+REMOVE = delete(turns).where(_ONE)
+_LAST_NUMBER = select(func.max(turns.c.number)).where(in_thread(turns))
+_SHOWN = select(turns).where(in_thread(turns), ~turns.c.hidden).order_by(turns.c.number)
+
+
+def contents(packer: Packer, messages: Sequence[BaseMessage]) -> dict[str, Any]:
+    """The columns that hold a turn's messages. All that the agent said counts as one."""
+    questions = sum(message.type == "human" for message in messages)
+    answered = any(message.type == "ai" and message.text for message in messages)
+    return {"messages": encode(packer.pack([*messages])), "message_count": questions + answered}
+
+
+def transcript(connection: Connection, thread: ThreadKey) -> list[Turn]:
+    """The turns of the branch that the thread is on."""
+    return _load(connection, thread, connection.execute(_SHOWN, thread.where()).all())
+
+
+def find(connection: Connection, thread: ThreadKey, number: int) -> Turn | None:
+    rows = connection.execute(select(turns).where(_ONE), thread.where(of_number=number)).all()
+    return _load(connection, thread, rows)[0] if rows else None
+
+
+def last_number(connection: Connection, thread: ThreadKey) -> int:
+    return connection.scalar(_LAST_NUMBER, thread.where()) or 0
+
+
+def add_conversation(connection: Connection, thread: Thread, transcript: Sequence[Turn]) -> bool:
+    """Store a conversation that took place elsewhere. False if its id is taken."""
+    if not threads.create(connection, thread):
+        return False
+    outbox = Outbox()
+    packer = Packer(thread.key, outbox)
+    for turn in transcript:
+        for message in turn.messages:
+            message.id = message.id or str(uuid4())
+        times = {"started_at": turn.started_at, "ended_at": turn.ended_at}
+        row = {"number": turn.number, "hidden": False} | times | contents(packer, turn.messages)
+        outbox.add(ADD, thread.key.columns | row)
+    write_rows(connection, outbox.peek()[0])
+    return True
+
+
+def show_branch(connection: Connection, thread: ThreadKey, lineage: set[str], before: int) -> None:
+    """Of the turns before that number, show only those that ended at one of these checkpoints."""
+    ends = select(turns.c.number, turns.c.checkpoint_id, turns.c.hidden).where(
+        in_thread(turns), turns.c.number < before
+    )
+    for number, end, hidden in connection.execute(ends, thread.where()).all():
+        # An imported turn has no checkpoint, and comes before all that do.
+        if hidden == (end in lineage if end else bool(lineage)):
+            connection.execute(UPDATE, thread.where(of_number=number, hidden=not hidden))
+
+
+def _load(connection: Connection, thread: ThreadKey, rows: Sequence[Any]) -> list[Turn]:
+    packed = [decode_packed(row.messages) for row in rows]
+    unpack = Unpacker(connection, thread, packed).unpack
+    return [
+        Turn(row.number, unpack(messages), row.checkpoint_id, row.started_at, row.ended_at)
+        for row, messages in zip(rows, packed, strict=True)
+    ]

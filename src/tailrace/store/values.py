@@ -1,0 +1,251 @@
+"""Stores graph values so that a thread's size grows with what is new in it.
+
+A message or any other large value is stored once per thread, under the digest of its content.
+A long list is stored as its difference from an earlier list. What is left of a value is a
+small tree of references, `Packed`, which goes in the row that owns it.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from typing import Any
+
+import msgspec
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from sqlalchemy import Connection, bindparam, select
+
+from tailrace.store.outbox import Outbox
+from tailrace.store.schema import blobs, list_edits
+from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
+
+SERIALIZER = JsonPlusSerializer()
+INLINE_BYTES = 40
+INLINE_ITEMS = 4
+DIGESTS_PER_QUERY = 500
+
+
+class _Node(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    pass
+
+
+class Inline(_Node, tag=0, frozen=True):
+    kind: str
+    data: bytes
+
+
+class Blob(_Node, tag=1, frozen=True):
+    digest: bytes
+
+
+class ShortList(_Node, tag=2, frozen=True):
+    items: list[Inline | Blob]
+
+
+class LongList(_Node, tag=3, frozen=True):
+    digest: bytes
+
+
+class Fields(_Node, tag=4, frozen=True):
+    fields: dict[str, "Packed"]
+
+
+class Slice(_Node, tag=5, frozen=True):
+    start: int
+    stop: int
+
+
+class ListEdit(_Node, frozen=True):
+    """A list, as slices of the list `base` and new items."""
+
+    base: bytes | None
+    parts: list[Slice | Inline | Blob]
+
+
+Leaf = Inline | Blob
+Packed = Inline | Blob | ShortList | LongList | Fields
+
+encode = msgspec.msgpack.Encoder().encode
+decode_packed = msgspec.msgpack.Decoder[Packed](Packed).decode
+_decode_inline = msgspec.msgpack.Decoder(Inline).decode
+_decode_edit = msgspec.msgpack.Decoder(ListEdit).decode
+
+_MESSAGE_CLASSES: dict[str, type[BaseMessage]] = {
+    cls.__name__: cls for cls in (AIMessage, HumanMessage, SystemMessage, ToolMessage)
+}
+_ADD_BLOB = insert_if_absent(blobs)
+_ADD_EDIT = insert_if_absent(list_edits)
+_EDITS = select(list_edits.c.digest, list_edits.c.data).where(in_thread(list_edits))
+_BLOBS = select(blobs.c.digest, blobs.c.data).where(
+    in_thread(blobs), blobs.c.digest.in_(bindparam("digests", expanding=True))
+)
+
+
+class Packer:
+    """Packs one thread's values, and puts the rows that they need in an outbox."""
+
+    def __init__(
+        self, thread: ThreadKey, outbox: Outbox, serializer: SerializerProtocol = SERIALIZER
+    ) -> None:
+        self._thread = thread
+        self._outbox = outbox
+        self._serializer = serializer
+        self._stored: set[bytes] = set()
+        self._bases: dict[tuple[str, str], tuple[bytes, list[Leaf]]] = {}
+
+    def pack(self, value: object, name: str = "", namespace: str = "") -> Packed:
+        """A long list is compared with the last channel value of the same `name`."""
+        if type(value) is dict and _is_container(value):
+            return Fields({key: self.pack(item, key, namespace) for key, item in value.items()})
+        if type(value) is list and value and not isinstance(value[0], int | float):
+            return self._list([self._leaf(item) for item in value], name, namespace)
+        return self._leaf(value)
+
+    def pack_channel(self, value: object, name: str, namespace: str) -> Packed:
+        if type(value) is not list or len(value) <= INLINE_ITEMS or isinstance(value[0], float):
+            return self.pack(value, name, namespace)
+        items = [self._leaf(item) for item in value]
+        packed = self._long_list(items, name, namespace)
+        self._bases[namespace, name] = packed.digest, items
+        return packed
+
+    def build_on(self, loaded: "Unpacker", channels: dict[str, Packed], namespace: str) -> None:
+        self._stored.update(loaded.digests)
+        for name, packed in channels.items():
+            if isinstance(packed, LongList):
+                self._bases[namespace, name] = packed.digest, loaded.items(packed)
+
+    def _list(self, items: list[Leaf], name: str, namespace: str) -> Packed:
+        if len(items) <= INLINE_ITEMS:
+            return ShortList(items)
+        return self._long_list(items, name, namespace)
+
+    def _long_list(self, items: list[Leaf], name: str, namespace: str) -> LongList:
+        # A subgraph starts from its parent's messages.
+        base = self._bases.get((namespace, name)) or self._bases.get(("", name))
+        if base and base[1] == items:
+            return LongList(base[0])
+        edit = ListEdit(base[0], _difference(base[1], items)) if base else ListEdit(None, [*items])
+        return LongList(self._store(_ADD_EDIT, encode(edit)))
+
+    def _leaf(self, value: object) -> Leaf:
+        kind = type(value).__name__
+        if isinstance(value, BaseMessage) and _MESSAGE_CLASSES.get(kind) is type(value):
+            # Several times quicker and smaller than the serializer's own form of a message.
+            fields = {k: v for k, v in vars(value).items() if v is not None and v != {}}
+            data = self._serializer.dumps_typed(fields | (value.model_extra or {}))[1]
+        else:
+            kind, data = self._serializer.dumps_typed(value)
+        inline = Inline(kind, bytes(data))
+        return inline if len(data) <= INLINE_BYTES else Blob(self._store(_ADD_BLOB, encode(inline)))
+
+    def _store(self, statement: Any, data: bytes) -> bytes:
+        digest = sha256(data).digest()[:16]
+        if digest not in self._stored:
+            self._stored.add(digest)
+            self._outbox.add(statement, self._thread.columns | {"digest": digest, "data": data})
+        return digest
+
+
+class Unpacker:
+    """Fetches all that some packed values refer to, and rebuilds them."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        thread: ThreadKey,
+        values: Sequence[Packed],
+        serializer: SerializerProtocol = SERIALIZER,
+    ) -> None:
+        self._serializer = serializer
+        self._lists: dict[bytes, list[Leaf]] = {}
+        nodes = list(_walk(values))
+        if long_lists := [node for node in nodes if isinstance(node, LongList)]:
+            edits = dict(connection.execute(_EDITS, thread.where()).tuples().all())
+            # Histories come newest first, and a newer list builds on an older one.
+            for node in reversed(long_lists):
+                self._lists[node.digest] = self._replay(node.digest, edits)
+                nodes += self._lists[node.digest]
+        self.digests = list({node.digest for node in nodes if isinstance(node, Blob)})
+        self._blobs: dict[bytes, bytes] = {}
+        for start in range(0, len(self.digests), DIGESTS_PER_QUERY):
+            some = thread.where(digests=self.digests[start : start + DIGESTS_PER_QUERY])
+            self._blobs.update(connection.execute(_BLOBS, some).tuples().all())
+
+    def items(self, packed: ShortList | LongList) -> list[Leaf]:
+        return packed.items if isinstance(packed, ShortList) else self._lists[packed.digest]
+
+    def unpack(self, packed: Packed) -> Any:
+        if isinstance(packed, Blob):
+            packed = _decode_inline(self._blobs[packed.digest])
+        elif isinstance(packed, Fields):
+            return {key: self.unpack(item) for key, item in packed.fields.items()}
+        elif not isinstance(packed, Inline):
+            return [self.unpack(item) for item in self.items(packed)]
+        if message_class := _MESSAGE_CLASSES.get(packed.kind):
+            return message_class(**self._serializer.loads_typed(("msgpack", packed.data)))
+        return self._serializer.loads_typed((packed.kind, packed.data))
+
+    def _replay(self, digest: bytes | None, edits: dict[bytes, bytes]) -> list[Leaf]:
+        chain = []
+        while digest and digest not in self._lists:
+            chain.append(_decode_edit(edits[digest]))
+            digest = chain[-1].base
+        items = self._lists[digest].copy() if digest else []
+        for edit in reversed(chain):
+            items = _apply(items, edit.parts)
+        return items
+
+
+def is_stored_whole(value: object) -> bool:
+    """Whether `value` is a message that is stored once, and comes back exactly as it went in."""
+    is_message = _MESSAGE_CLASSES.get(type(value).__name__) is type(value)
+    return is_message and getattr(value, "artifact", None) is None
+
+
+def load_value(connection: Connection, thread: ThreadKey, data: bytes) -> Any:
+    packed = decode_packed(data)
+    return Unpacker(connection, thread, [packed]).unpack(packed)
+
+
+def _is_container(value: dict[Any, Any]) -> bool:
+    holds = any(isinstance(item, list | dict | BaseMessage) for item in value.values())
+    return holds and all(type(key) is str and key.isprintable() for key in value)
+
+
+def _walk(values: Iterable[Packed]) -> Iterator[Packed]:
+    for value in values:
+        if isinstance(value, Fields):
+            yield from _walk(value.fields.values())
+        elif isinstance(value, ShortList):
+            yield from value.items
+        else:
+            yield value
+
+
+def _difference(old: list[Leaf], new: list[Leaf]) -> list[Slice | Leaf]:
+    if new[: len(old)] == old:
+        return [Slice(0, len(old)), *new[len(old) :]]
+    positions = {item: position for position, item in reversed(list(enumerate(old)))}
+    parts: list[Slice | Leaf] = []
+    for item in new:
+        last = parts[-1] if parts else None
+        if isinstance(last, Slice) and last.stop < len(old) and old[last.stop] == item:
+            parts[-1] = Slice(last.start, last.stop + 1)
+        elif (position := positions.get(item)) is not None:
+            parts.append(Slice(position, position + 1))
+        else:
+            parts.append(item)
+    return parts
+
+
+def _apply(old: list[Leaf], parts: list[Slice | Leaf]) -> list[Leaf]:
+    """May reuse `old`: growing it in place keeps a long chain of appends linear."""
+    appends = parts[0] == Slice(0, len(old))
+    added: list[Leaf] = []
+    for part in parts[appends:]:
+        added += old[part.start : part.stop] if isinstance(part, Slice) else [part]
+    if not appends:
+        return added
+    old += added
+    return old

@@ -1,0 +1,22 @@
+"""A tool of the built-in agent."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from tailrace.jsontext import Json
+
+
+@dataclass(frozen=True)
+class Tool:
+    """`run` gets the model's arguments as they came, and raises `ToolError` to report a failure."""
+
+    name: str
+    description: str
+    parameters: Json  # a JSON Schema of an object
+    run: Callable[[Json], Awaitable[str]]
+    idempotent: bool = False
+    approval: bool = False
+
+    @property
+    def schema(self) -> Json:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}

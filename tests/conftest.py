@@ -1,0 +1,62 @@
+from contextlib import contextmanager
+
+import pytest
+from hypothesis import settings
+
+from tailrace.testing import Simulator
+from tests.support.server import Server, new_id
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def sim():
+    with Simulator() as simulator:
+        yield simulator
+
+
+@contextmanager
+def _servers(sim, tmp_path_factory):
+    started = []
+
+    def serve(*args, env=None, files=None, folder=None, launcher=(), start=True):
+        """`files` are written to the server's folder first, by their relative paths."""
+        folder = folder or tmp_path_factory.mktemp("server")
+        for name, content in (files or {}).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        started.append(server := Server(folder, sim.environment() | (env or {}), args, launcher))
+        return server.start() if start else server
+
+    try:
+        yield serve
+    finally:
+        for server in started:
+            if server.process and server.process.poll() is None:
+                server.kill()
+
+
+@pytest.fixture
+def serve(sim, tmp_path_factory):
+    """Starts servers that last for one test."""
+    with _servers(sim, tmp_path_factory) as serve:
+        yield serve
+
+
+@pytest.fixture(scope="module")
+def serve_for_module(sim, tmp_path_factory):
+    with _servers(sim, tmp_path_factory) as serve:
+        yield serve
+
+
+@pytest.fixture(scope="session")
+def server(sim, tmp_path_factory):
+    """A server with default settings, for tests that leave it as they found it."""
+    with _servers(sim, tmp_path_factory) as serve:
+        yield serve()
+
+
+@pytest.fixture
+def thread():
+    return new_id()

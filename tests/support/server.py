@@ -1,0 +1,164 @@
+"""A real `tailrace serve` process, and small helpers for talking to it."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+from uuid import uuid4
+
+import httpx
+
+TAILRACE = [sys.executable, "-m", "tailrace"]
+OUR_VARIABLES = re.compile(
+    r"(TAILRACE|ANTHROPIC|OPENAI|GROQ|TAVILY|COMPATIBLE|LANGSMITH|LANGCHAIN)_"
+)
+
+
+def new_id():
+    return str(uuid4())
+
+
+def wait_until(condition, timeout=30):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return value
+
+
+def clean_environment():
+    return {name: value for name, value in os.environ.items() if not OUR_VARIABLES.match(name)}
+
+
+def text_of(events):
+    return "".join(event["content"] for event in events if event["type"] == "chatbot")
+
+
+def events_of(response):
+    return (json.loads(line) for line in response.iter_lines() if line)
+
+
+class Server:
+    """Runs in `folder`. A variable whose value is None is left unset."""
+
+    def __init__(self, folder, environment, args=(), launcher=()):
+        self.folder = Path(folder)
+        self.environment = environment
+        self.args = list(args)
+        self.launcher = list(launcher)
+        self.port = 0
+        self.process = None
+        self.log_file = self.folder / f"server-{new_id()[:8]}.log"
+
+    def start(self):
+        self.launch()
+        return self.wait_until_ready()
+
+    def launch(self):
+        self._logged = len(self.log) if self.log_file.exists() else 0
+        with self.log_file.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*self.launcher, *TAILRACE, "serve", "--port", str(self.port), *self.args],
+                cwd=self.folder,
+                env=self._variables(),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+
+    def wait_until_ready(self):
+        def announced():
+            assert self.process.poll() is None, self.log
+            return re.search(r"listening on (http://\S+:(\d+))", self.log[self._logged :])
+
+        found = wait_until(announced, timeout=90)
+        self.url, self.port = found[1], int(found[2])
+        self.http = httpx.Client(
+            base_url=self.url, timeout=60, limits=httpx.Limits(max_connections=None)
+        )
+        if token := self.environment.get("TAILRACE_TOKEN"):
+            self.http.headers["Authorization"] = f"Bearer {token}"
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        """The exit code."""
+        self.process.send_signal(how)
+        return self.process.wait(60)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def restart(self, how=signal.SIGTERM):
+        """On the same port and data."""
+        self.stop(how)
+        return self.start()
+
+    def command(self, *args, **options):
+        """Run another `tailrace` command with this server's folder and variables."""
+        return subprocess.run(
+            [*TAILRACE, *args],
+            cwd=self.folder,
+            env=self._variables(),
+            capture_output=True,
+            text=True,
+            timeout=90,
+            **options,
+        )
+
+    @property
+    def log(self):
+        return self.log_file.read_text(errors="replace")
+
+    @property
+    def data(self):
+        return self.folder / "data"
+
+    def files_containing(self, text):
+        files = (file for file in self.folder.rglob("*") if file.is_file())
+        return [file.name for file in files if text.encode() in file.read_bytes()]
+
+    @contextmanager
+    def asking(self, message, thread=None, headers=None, **fields):
+        """An open `/stream_agent` response."""
+        body = {"input": message, "thread_id": thread or new_id(), "agent_type": "fast"} | fields
+        headers = {"Content-Type": "application/json"} | (headers or {})
+        with self.http.stream(
+            "POST", "/stream_agent", content=json.dumps(body), headers=headers
+        ) as response:
+            yield response
+
+    def post(self, *args, **kwargs):
+        """A whole `/stream_agent` response."""
+        with self.asking(*args, **kwargs) as response:
+            response.read()
+            return response
+
+    def ask(self, *args, **kwargs):
+        """The events of a turn that got status 200."""
+        response = self.post(*args, **kwargs)
+        assert response.status_code == 200, response.text
+        return list(events_of(response))
+
+    def run(self, run_id):
+        return self.http.get(f"/api/runs/{run_id}").raise_for_status().json()
+
+    def runs(self, **filters):
+        return self.http.get("/api/runs", params=filters).raise_for_status().json()["runs"]
+
+    def ended(self, run_id):
+        wait_until(lambda: self.run(run_id)["finished_at"])
+        return self.run(run_id)
+
+    def history(self, thread):
+        """A thread's messages, as (role, text)."""
+        session = self.http.get(f"/api/sessions/{thread}").raise_for_status().json()
+        return [(message["role"], message["content"]) for message in session["messages"]]
+
+    def _variables(self):
+        merged = clean_environment() | self.environment
+        return {name: str(value) for name, value in merged.items() if value is not None}
