@@ -71,6 +71,9 @@ class Agent(Protocol):
     # "journal": it never repeats a side effect. "checkpoint": it may repeat its last step.
     recovery: Literal["journal", "checkpoint", "none"]
 
+    async def prepare(self) -> None:
+        """Called once, on the server's event loop, before the first run."""
+
     def model_for(self, options: AgentOptions, secrets: Secrets) -> str | None:
         """The model that a run would really call. Raises if the run could not start."""
 

@@ -69,6 +69,9 @@ class BuiltinAgent:
             never_called, middleware=[Steps()], context_schema=Session
         )
 
+    async def prepare(self) -> None:
+        pass
+
     @property
     def uses_web(self) -> bool:
         return "web" in self.config.tools
@@ -91,7 +94,9 @@ class BuiltinAgent:
         models, model_id = self._resources.models, self.model_id(scope.options.model)
         model = await models.get(model_id, scope.secrets.keys)
         window = models.context_window(model_id, model)
-        session = Session(scope, model_id, model, window, self.config.max_steps)
+        session = Session(
+            scope, self._resources.database, model_id, model, window, self.config.max_steps
+        )
         session.instructions += [self.config.instructions or prompts.ASSISTANT, prompts.LANGUAGE]
         if self.uses_web:
             self._offer_web(session)

@@ -8,6 +8,7 @@ from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, Mod
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
 from langgraph.types import Command
 
+from tailrace.agents.attachments import with_file_contents
 from tailrace.agents.memory import Memory, State
 from tailrace.agents.session import Session
 from tailrace.errors import ModelError, TailraceError
@@ -61,7 +62,8 @@ async def _call_within_window(
         await memory.shrink(session.condenser)
     summaries = 0
     while True:
-        messages = history.portable(memory.shown(), session.model_id)
+        shown = history.portable(memory.shown(), session.model_id)
+        messages = await with_file_contents(shown, session)
         try:
             return await call(request.override(messages=messages))
         except Exception as error:

@@ -6,6 +6,7 @@ from tailrace.agents.agent import RunScope
 from tailrace.agents.condense import Condenser
 from tailrace.models.base import LaneModel
 from tailrace.models.catalog import PROVIDERS, ModelId
+from tailrace.store import Database
 from tailrace.tools.tool import Tool
 
 
@@ -14,6 +15,7 @@ class Session:
     """The graph is compiled once. Its middleware finds this in the run-time context."""
 
     scope: RunScope
+    database: Database
     model_id: ModelId
     model: LaneModel
     context_window: int

@@ -21,6 +21,18 @@ DataOption = Annotated[
 DatabaseOption = Annotated[
     str | None, typer.Option(metavar="URL", help="The database.", show_default="SQLite in --data")
 ]
+GraphOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=FILE.py:ATTR", help="Serve your own graph. May be repeated."),
+]
+
+
+def named_graphs(options: list[str] | None) -> dict[str, str] | None:
+    """One that has no name is the default agent, `agent`."""
+    pairs = (
+        option.split("=", 1) if "=" in option else ["agent", option] for option in options or ()
+    )
+    return {name.strip(): target.strip() for name, target in pairs} or None
 
 
 def load_settings(**options: Any) -> "Settings":

@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from tailrace.cli.options import ConfigOption, DatabaseOption, DataOption, explained, load_settings
+from tailrace.cli.options import (
+    ConfigOption,
+    DatabaseOption,
+    DataOption,
+    GraphOption,
+    explained,
+    load_settings,
+    named_graphs,
+)
 
 if TYPE_CHECKING:
     from tailrace.config import Settings
@@ -21,6 +29,7 @@ def serve(
     ] = None,
     config: ConfigOption = None,
     data: DataOption = None,
+    graph: GraphOption = None,
     database: DatabaseOption = None,
     demo: Annotated[
         bool, typer.Option("--demo", help="Use scripted answers, and need no keys.")
@@ -29,7 +38,12 @@ def serve(
     """Start the server."""
     with explained():
         settings = load_settings(
-            host=host, port=port, config=config, data=data, database_url=database
+            host=host,
+            port=port,
+            config=config,
+            data=data,
+            database_url=database,
+            graphs=named_graphs(graph),
         )
         from tailrace.cli.server import run_server
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import logging
 import socket
 import sys
 from contextlib import suppress
@@ -11,6 +10,7 @@ from types import FrameType
 import uvicorn
 
 from tailrace.cli.banner import banner
+from tailrace.cli.logs import configure_logging
 from tailrace.config import Settings
 from tailrace.errors import ConfigError
 from tailrace.http.protocol import Server
@@ -21,7 +21,7 @@ CLOSING_SECONDS = 3
 
 
 def run_server(settings: Settings, *, demo: bool = False) -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    configure_logging(settings)
     listener = _listen(settings.host, settings.port)
     app = create_app(settings)
     _tune_process()

@@ -25,6 +25,8 @@ class AgentConfig(Section):
     instructions: str | None = None
     tools: list[str] = []
     max_steps: PositiveInt = 16
+    graph: str | None = None
+    resume_after_crash: bool = False
 
 
 class Config(Section):

@@ -1,18 +1,23 @@
 """What the environment, `.env` and the command line can set."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 
 def _trimmed(value: object) -> object:
     return value.strip() or None if isinstance(value, str) else value
 
 
+def _split(value: object) -> object:
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
 Text = Annotated[str | None, BeforeValidator(_trimmed)]
 Key = Annotated[SecretStr | None, BeforeValidator(_trimmed)]
+Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 
 
 def _unprefixed(variable: str) -> Any:
@@ -40,6 +45,10 @@ class Settings(BaseSettings):
     token: Key = None
     require_token: bool = False
     mirror_sessions: bool | None = None
+    graphs: dict[str, str] = Field(default_factory=dict)  # by agent name: `file.py:attr`
+    cors_origins: Words = Field(default_factory=list)
+    log_format: Literal["text", "json"] | None = None
+    log_level: Annotated[str, BeforeValidator(str.upper)] = "INFO"
 
     anthropic_api_key: Key = _unprefixed("ANTHROPIC_API_KEY")
     openai_api_key: Key = _unprefixed("OPENAI_API_KEY")
@@ -59,6 +68,7 @@ class Settings(BaseSettings):
     log_retention_days: PositiveFloat = 7
 
     max_body_bytes: PositiveInt = 32 * 2**20
+    max_file_bytes: PositiveInt = 20 * 2**20
     max_live_runs: PositiveInt = 2000
     max_queued_runs: PositiveInt = 32
 

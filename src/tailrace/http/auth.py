@@ -10,6 +10,7 @@ from fastapi import Request
 from tailrace.config import Settings
 from tailrace.errors import Unauthorized
 from tailrace.http.caller import Caller
+from tailrace.store import Database
 
 _FORWARDING_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 
@@ -21,7 +22,8 @@ def is_loopback(host: str | None) -> bool:
 
 
 class Auth:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, database: Database) -> None:
+        self._database = database
         self._admin_token = settings.token.get_secret_value() if settings.token else None
         self.open_locally = is_loopback(settings.host) and not (
             settings.token or settings.require_token

@@ -5,10 +5,17 @@ from collections.abc import Collection
 from fastapi import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tailrace.config import Settings
 from tailrace.errors import TailraceError, TooLarge
 from tailrace.http.auth import Auth
 from tailrace.http.bodies import route_path
 from tailrace.http.errors import ErrorResponder
+
+
+def guarded(
+    app: ASGIApp, settings: Settings, auth: Auth, errors: ErrorResponder, public: Collection[str]
+) -> ASGIApp:
+    return Gate(app, auth, errors, public, settings.max_body_bytes)
 
 
 class Gate:

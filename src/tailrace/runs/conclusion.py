@@ -6,8 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from tailrace.events import ApprovalRequested, Event, MessageStarted, RunFinished
+from tailrace.events import ApprovalRequested, Event, MessageStarted, ModelCalled, RunFinished
 from tailrace.jsontext import Json
+from tailrace.models.prices import cost_of
 from tailrace.runs.writer import RunLost
 from tailrace.store import checkpoints, logs, runs, threads, turns
 from tailrace.store.outbox import Row, write_rows
@@ -71,5 +72,6 @@ class Conclusion:
             ],
             "input_tokens": finished.usage.input_tokens,
             "output_tokens": finished.usage.output_tokens,
+            "cost": cost_of(e for e in events if type(e) is ModelCalled),
             "delivered": self.delivered,
         }

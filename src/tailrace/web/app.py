@@ -1,5 +1,6 @@
 """Puts the store, the agents, the engine and the protocols together."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
@@ -12,7 +13,7 @@ from tailrace.config import Settings, load_config
 from tailrace.errors import ModelError
 from tailrace.http.auth import Auth
 from tailrace.http.errors import ErrorResponder
-from tailrace.http.gate import Gate
+from tailrace.http.gate import guarded
 from tailrace.http.protocol import Server
 from tailrace.models.pool import Models
 from tailrace.runs.engine import Engine
@@ -32,12 +33,13 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     presence = presence_for(database)
     engine = Engine(settings, database, load_agents(resources), presence.worker)
     encoders = {name: make for protocol in PROTOCOLS for name, make in protocol.encoders.items()}
-    server = Server(engine, resources, Auth(settings), encoders)
+    server = Server(engine, resources, Auth(settings, database), encoders)
     _import_providers(server)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         try:
+            await asyncio.gather(*(agent.prepare() for agent in engine.agents.by_name.values()))
             async with Upkeep(engine, presence).running():
                 yield
         finally:
@@ -56,7 +58,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     errors = ErrorResponder({p: b for each in PROTOCOLS for p, b in each.error_bodies.items()})
     errors.install(app)
     public = [path for protocol in PROTOCOLS for path in protocol.public_paths]
-    app.add_middleware(Gate, server.auth, errors, public, settings.max_body_bytes)
+    app.add_middleware(guarded, settings, server.auth, errors, public)
     return app
 
 

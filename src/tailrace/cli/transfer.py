@@ -1,0 +1,6 @@
+def export() -> None:
+    raise NotImplementedError
+
+
+def import_() -> None:
+    raise NotImplementedError

@@ -1,0 +1,7 @@
+from collections.abc import Iterable
+
+from tailrace.events import ModelCalled
+
+
+def cost_of(calls: Iterable[ModelCalled]) -> float | None:
+    return None
