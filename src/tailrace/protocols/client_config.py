@@ -1,0 +1,39 @@
+"""The part of a client's `RunnableConfig` that may reach a graph."""
+
+from typing import Any
+
+from pydantic import Field
+
+from tailrace.http.bodies import Body
+from tailrace.jsontext import Json
+
+MAX_RECURSION_LIMIT = 10_000
+_INTERNAL_PREFIXES = ("__", "checkpoint_", "langgraph_")
+_INTERNAL_KEYS = {"thread_id", "run_id"}
+
+
+class ClientConfig(Body):
+    """Other keys are ignored: a client that runs inside a graph sends that graph's whole config."""
+
+    configurable: dict[str, Any] = Field({}, description="Values for the graph to read.")
+    tags: list[str] = []
+    metadata: dict[str, Any] = {}
+    recursion_limit: int | None = Field(None, ge=1)
+
+    def for_graph(self) -> Json:
+        """For `AgentOptions.config`. The thread and the checkpoint are the engine's to set."""
+        config = {
+            "configurable": without_internal_keys(self.configurable),
+            "tags": self.tags,
+            "metadata": without_internal_keys(self.metadata),
+            "recursion_limit": min(self.recursion_limit or 0, MAX_RECURSION_LIMIT),
+        }
+        return {key: value for key, value in config.items() if value}
+
+
+def without_internal_keys(values: Json) -> Json:
+    return {
+        key: value
+        for key, value in values.items()
+        if key not in _INTERNAL_KEYS and not key.startswith(_INTERNAL_PREFIXES)
+    }
