@@ -16,8 +16,8 @@ class ClientConfig(Body):
     """Other keys are ignored: a client that runs inside a graph sends that graph's whole config."""
 
     configurable: dict[str, Any] = Field({}, description="Values for the graph to read.")
-    tags: list[str] = []
-    metadata: dict[str, Any] = {}
+    tags: list[str] = Field([])
+    metadata: dict[str, Any] = Field({})
     recursion_limit: int | None = Field(None, ge=1)
 
     def for_graph(self) -> Json:
