@@ -1,7 +1,7 @@
 """Puts the store, the agents, the engine and the protocols together."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from importlib.metadata import version
 
@@ -23,7 +23,9 @@ from tailrace.tools.tavily import Tavily
 from tailrace.web.protocols import PROTOCOLS
 
 
-def create_app(settings: Settings | None = None) -> FastAPI:
+def create_app(
+    settings: Settings | None = None, *, graphs: Mapping[str, object] | None = None
+) -> FastAPI:
     """The whole server as an ASGI app. By default its settings come from the environment."""
     settings = settings or Settings()
     config = load_config(settings.config)
@@ -31,7 +33,7 @@ def create_app(settings: Settings | None = None) -> FastAPI:
     database = open_database(settings)
     resources = Resources(settings, config, database, models, Tavily(settings.tavily_base_url))
     presence = presence_for(database)
-    engine = Engine(settings, database, load_agents(resources), presence.worker)
+    engine = Engine(settings, database, load_agents(resources, graphs or {}), presence.worker)
     encoders = {name: make for protocol in PROTOCOLS for name, make in protocol.encoders.items()}
     server = Server(engine, resources, Auth(settings, database), encoders)
     _import_providers(server)

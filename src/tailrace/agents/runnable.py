@@ -1,0 +1,31 @@
+"""Lets the engine run a Runnable that is not a graph."""
+
+from typing import Any
+
+from langchain_core.runnables import Runnable, RunnableConfig
+from langgraph.config import get_stream_writer
+from langgraph.func import entrypoint
+from langgraph.pregel import Pregel
+
+NODE = "runnable"
+
+
+def as_graph(original: Runnable[Any, Any]) -> Pregel[Any, Any, Any, Any]:
+    """One node, with the runnable's input and output. Its chunks are custom stream writes."""
+
+    async def runnable(input: Any, config: RunnableConfig) -> Any:
+        write, output = get_stream_writer(), None
+        async for chunk in original.astream(input, config):
+            write(chunk)
+            output = _added(output, chunk)
+        return entrypoint.final(value=output, save=None)
+
+    return entrypoint()(runnable)
+
+
+def _added(output: Any, chunk: Any) -> Any:
+    """LangChain's rule: chunks add up if they can, and otherwise the last one stands."""
+    try:
+        return output + chunk
+    except TypeError:
+        return chunk
