@@ -4,23 +4,42 @@ import json
 
 from tailrace.agents.builtin import BuiltinAgent
 from tailrace.errors import ModelError
+from tailrace.http.auth import is_loopback
 from tailrace.http.protocol import Server
 from tailrace.models.catalog import ModelId
+from tailrace.store import tokens
 
 
 def banner(server: Server, port: int, *, demo: bool) -> str:
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.settings.host, server.settings.host)
     url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-    lines = [f"Tailrace is listening on {url}"]
+    lines = [f"Tailrace is listening on {url}", f"Console: {url}/console"]
     if demo:
         lines.append("This is a demo: its answers are scripted, and no model is called.")
+        lines.append(f"Its data is kept apart: give other commands --data {server.settings.data}.")
     agent, model = server.agents.get(), None
     if isinstance(agent, BuiltinAgent):
         model = agent.model_id()
         lines += [f"Model: {model}", *_missing_keys(server, agent, model)]
+    lines += _way_in(server)
     if agent.chats:
         lines += ["", "Try it:", _curl(server, url, model)]
     return "\n".join(lines)
+
+
+def _way_in(server: Server) -> list[str]:
+    """A server that others can reach needs a token, so it makes the first one itself."""
+    if server.auth.open_locally or server.settings.token:
+        return []
+    with server.database.transaction(write=True) as connection:
+        if is_loopback(server.settings.host) or tokens.any_issued(connection):
+            return ["Requests need a token. Make one with `tailrace token create`."]
+        first = tokens.issue(connection, tokens.Token(kind="admin", name="first start"))
+    return [
+        "",
+        "Requests need a token. This admin token is shown only once:",
+        f"  {first}",
+    ]
 
 
 def _missing_keys(server: Server, agent: BuiltinAgent, model: ModelId) -> list[str]:

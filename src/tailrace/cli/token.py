@@ -1,3 +1,152 @@
+"""`tailrace token`. It works on the database, whether or not a server is running."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
-app = typer.Typer(no_args_is_help=True)
+from tailrace.cli.options import ConfigOption, DatabaseOption, DataOption, explained, load_settings
+from tailrace.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+    from tailrace.config import Settings
+    from tailrace.store.tokens import Token
+
+LONGEST_NAME = 128
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+app = typer.Typer(help="Create, list and revoke access tokens.", no_args_is_help=True)
+
+
+@app.command()
+def create(
+    agent: Annotated[
+        str | None, typer.Option(help="The agent it may use.", show_default="the default agent")
+    ] = None,
+    admin: Annotated[bool, typer.Option("--admin", help="It may do everything.")] = False,
+    owner: Annotated[
+        str | None,
+        typer.Option(help="Whose data it may read. Without this it may only run and upload."),
+    ] = None,
+    name: Annotated[str, typer.Option(help="A note for `token list`.")] = "",
+    expires: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Such as 90s, 15m, 12h, 30d or 4w.")
+    ] = None,
+    rate_limit: Annotated[
+        int | None, typer.Option(min=1, max=1_000_000, metavar="N", help="Requests a minute.")
+    ] = None,
+    config: ConfigOption = None,
+    data: DataOption = None,
+    database: DatabaseOption = None,
+) -> None:
+    """Make a token, and print it. It cannot be shown again."""
+    from tailrace.store import tokens
+
+    with explained():
+        if admin and agent is not None:
+            raise InvalidRequest("An admin token may use every agent. Give --admin or --agent.")
+        _check_names({"--agent": agent, "--owner": owner, "--name": name or None})
+        settings = load_settings(config=config, data=data, database_url=database)
+        token = _grant(None if admin else _agent_name(settings, agent), owner)
+        token.name, token.requests_per_minute = name, rate_limit
+        token.expires_at = None if expires is None else time.time() + _seconds(expires)
+        with _connected(settings) as connection:
+            text = tokens.issue(connection, token)
+    typer.echo(text)
+
+
+@app.command("list")
+def list_(
+    config: ConfigOption = None, data: DataOption = None, database: DatabaseOption = None
+) -> None:
+    """Show every token's id and what it may do."""
+    from tailrace.store import tokens
+
+    with explained(), _connected(load_settings(data=data, database_url=database)) as connection:
+        found = tokens.oldest_first(connection)
+    heads = ["ID", "KIND", "AGENT", "OWNER", "STATUS", "CREATED", "EXPIRES", "LIMIT", "NAME"]
+    rows = [heads, *map(_row, found)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+@app.command()
+def revoke(
+    token: Annotated[str, typer.Argument(help="Its id, or the token itself.")],
+    config: ConfigOption = None,
+    data: DataOption = None,
+    database: DatabaseOption = None,
+) -> None:
+    """Refuse a token from now on."""
+    from tailrace.store import tokens
+
+    with explained(), _connected(load_settings(data=data, database_url=database)) as connection:
+        token_id = tokens.revoke(connection, token.strip())
+    typer.echo(f"Revoked {token_id}.")
+
+
+@contextmanager
+def _connected(settings: "Settings") -> Iterator["Connection"]:
+    from tailrace.store import open_database
+
+    database = open_database(settings)
+    try:
+        with database.transaction(write=True) as connection:
+            yield connection
+    finally:
+        database.backend.engine.dispose()
+
+
+def _grant(agent: str | None, owner: str | None) -> "Token":
+    from tailrace.store.tokens import DEFAULT_OWNER, SHARED_OWNER, Token
+
+    if owner and owner.startswith(SHARED_OWNER):
+        raise InvalidRequest(f"Owners that begin with {SHARED_OWNER!r} are reserved. Use another.")
+    if agent is None:
+        return Token(kind="admin", owner=owner or DEFAULT_OWNER)
+    if owner is None:
+        return Token(kind="shared", agent=agent, owner=SHARED_OWNER + agent)
+    return Token(kind="owner", agent=agent, owner=owner)
+
+
+def _check_names(options: dict[str, str | None]) -> None:
+    for option, value in options.items():
+        if value is not None and not (value.isprintable() and 0 < len(value) <= LONGEST_NAME):
+            raise InvalidRequest(f"{option} must be 1 to {LONGEST_NAME} printable characters.")
+
+
+def _agent_name(settings: "Settings", asked: str | None) -> str:
+    from tailrace.config import load_config
+
+    config = load_config(settings.config)
+    name, known = asked or config.default_agent, sorted({*config.agents, *settings.graphs})
+    if name not in known:
+        # Not an error: only the server knows what it was given with --graph.
+        typer.echo(
+            f"Warning: {name!r} is not among the configured agents ({', '.join(known)}).", err=True
+        )
+    return name
+
+
+def _seconds(text: str) -> int:
+    if not (found := re.fullmatch(r"0*([1-9][0-9]{0,4})([smhdw])", text.strip().lower())):
+        raise InvalidRequest(
+            "--expires must be a number from 1 to 99999 and a unit: 90s, 15m, 12h, 30d or 4w."
+        )
+    return int(found[1]) * SECONDS[found[2]]
+
+
+def _row(token: "Token") -> list[str]:
+    def when(at: float | None) -> str:
+        return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%MZ}" if at else "never"
+
+    limit = f"{token.requests_per_minute}/min" if token.requests_per_minute else "-"
+    grant = [token.id, token.kind, token.agent or "*", token.owner, token.status]
+    return [*grant, when(token.created_at), when(token.expires_at), limit, token.name]

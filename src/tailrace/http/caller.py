@@ -10,8 +10,9 @@ from tailrace.runs.request import check_id
 from tailrace.store.runs import Run
 from tailrace.store.statements import ThreadKey
 from tailrace.store.threads import Thread
+from tailrace.store.tokens import DEFAULT_OWNER, Token
 
-DEFAULT_OWNER = "default"
+__all__ = ["DEFAULT_OWNER", "Caller"]
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,11 @@ class Caller:
     admin: bool = False  # sees every owner's runs
     shared: bool = False  # its token may sit in a web page, so it may only run, upload and rejoin
     has_token: bool = False
+
+    @staticmethod
+    def holding(token: Token) -> "Caller":
+        admin, shared = token.kind == "admin", token.kind == "shared"
+        return Caller(token.owner, token.agent, admin, shared, has_token=True)
 
     @staticmethod
     def of(request: Request) -> "Caller":

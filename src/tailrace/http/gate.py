@@ -2,20 +2,37 @@
 
 from collections.abc import Collection
 
-from fastapi import Request
+from fastapi import Request, Response
+from starlette.middleware.cors import CORSMiddleware
+from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tailrace.config import Settings
-from tailrace.errors import TailraceError, TooLarge
+from tailrace.errors import TailraceError, TooLarge, Unauthorized
 from tailrace.http.auth import Auth
 from tailrace.http.bodies import route_path
 from tailrace.http.errors import ErrorResponder
+
+CONSOLE = "/console"
+SIGN_IN = f"{CONSOLE}/sign-in"
+EXPOSED_HEADERS = ("X-Run-Id", "Location", "Content-Location", "Retry-After", "Content-Disposition")
 
 
 def guarded(
     app: ASGIApp, settings: Settings, auth: Auth, errors: ErrorResponder, public: Collection[str]
 ) -> ASGIApp:
-    return Gate(app, auth, errors, public, settings.max_body_bytes)
+    gate = Gate(app, auth, errors, public, settings.max_body_bytes)
+    if not settings.cors_origins:
+        return gate
+    # Outside the gate: a preflight has no token, and a page must be able to read a 401.
+    return CORSMiddleware(
+        gate,
+        allow_origins=[origin.rstrip("/").lower() for origin in settings.cors_origins],
+        allow_methods=["*"],
+        allow_headers=["*"],
+        allow_private_network=True,
+        expose_headers=EXPOSED_HEADERS,
+    )
 
 
 class Gate:
@@ -44,6 +61,8 @@ class Gate:
             if path not in self._public and not path.startswith(self._public_prefixes):
                 scope["tailrace.caller"] = await self._auth.identify(request)
             self._check_size(int(request.headers.get("content-length", 0)))
+        except Unauthorized as error:
+            return await self._ask_for_token(request, error)(scope, receive, send)
         except TailraceError as error:
             return await self._errors.respond(request, error)(scope, receive, send)
         received = 0
@@ -56,6 +75,15 @@ class Gate:
             return message
 
         return await self._app(scope, receive_within_limit, send)
+
+    def _ask_for_token(self, request: Request, error: Unauthorized) -> Response:
+        path = route_path(request.scope)
+        is_page = path in ("/", CONSOLE) or path.startswith(f"{CONSOLE}/")
+        if is_page and request.method == "GET" and "text/html" in request.headers.get("accept", ""):
+            return RedirectResponse(request.scope.get("root_path", "") + SIGN_IN, 303)
+        response = self._errors.respond(request, error)
+        response.headers["WWW-Authenticate"] = "Bearer"
+        return response
 
     def _check_size(self, size: int) -> None:
         if size > self._max_body_bytes:
