@@ -1,9 +1,9 @@
 """What the engine needs from an agent, and what it gives one for a run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import msgspec
 from langgraph.pregel import Pregel
@@ -12,9 +12,8 @@ from tailrace.errors import NotFound
 from tailrace.jsontext import Json
 from tailrace.store.journal import Journal
 from tailrace.store.statements import ThreadKey
+from tailrace.tools.redaction import redact
 from tailrace.tools.web import Mode
-
-SHORTEST_SECRET = 6
 
 
 class AgentOptions(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
@@ -47,13 +46,6 @@ class Secrets:
         return redact(text, [*self.keys.values(), *self.environment.values()])
 
 
-def redact(text: str, secrets: Iterable[str]) -> str:
-    for secret in secrets:
-        if len(secret) >= SHORTEST_SECRET:
-            text = text.replace(secret, "[redacted]")
-    return text
-
-
 @dataclass(frozen=True)
 class RunScope:
     run_id: str
@@ -61,6 +53,7 @@ class RunScope:
     options: AgentOptions
     secrets: Secrets
     journal: Journal
+    depth: int = 0  # how many agents have delegated on the way here
 
 
 class Agent(Protocol):
@@ -81,10 +74,21 @@ class Agent(Protocol):
         """LangGraph's run-time context, for as long as one run lasts."""
 
 
+@runtime_checkable
+class Delegator(Protocol):
+    def find_sub_agents(self, agents: Mapping[str, Agent]) -> None:
+        """Called once all agents exist, since two may name each other."""
+
+
 @dataclass
 class Agents:
     by_name: dict[str, Agent]
     default_name: str
+
+    def __post_init__(self) -> None:
+        for agent in self.by_name.values():
+            if isinstance(agent, Delegator):
+                agent.find_sub_agents(self.by_name)
 
     def get(self, name: str | None = None) -> Agent:
         if agent := self.by_name.get(name or self.default_name):

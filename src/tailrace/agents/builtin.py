@@ -1,9 +1,10 @@
 """The built-in agent: LangChain's ReAct loop, with its model and tools chosen per run."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 from typing import Any, Literal
 
 from langchain.agents import create_agent
@@ -12,16 +13,20 @@ from langchain_core.language_models import GenericFakeChatModel
 from langgraph.pregel import Pregel
 
 from tailrace.agents import prompts
-from tailrace.agents.agent import AgentOptions, RunScope, Secrets
+from tailrace.agents.agent import Agent, AgentOptions, RunScope, Secrets
+from tailrace.agents.client_tools import client_tools
 from tailrace.agents.memory import State
 from tailrace.agents.model_step import call_model
 from tailrace.agents.session import Session
+from tailrace.agents.sub_agents import sub_agent_tools
 from tailrace.agents.tool_step import call_tool
 from tailrace.config import AgentConfig, Config, Settings
 from tailrace.models.catalog import ModelId, parse
 from tailrace.models.pool import Models
 from tailrace.store import Database
+from tailrace.tools.outgoing import Outgoing
 from tailrace.tools.tavily import Tavily
+from tailrace.tools.toolbox import Toolbox
 from tailrace.tools.web import DEPTHS, Web
 
 QUESTION_LENGTH = 2000
@@ -37,7 +42,12 @@ class Resources:
     models: Models
     tavily: Tavily
 
+    @cached_property
+    def outgoing(self) -> Outgoing:
+        return Outgoing()
+
     async def close(self) -> None:
+        await self.outgoing.close()
         await self.tavily.close()
         await self.models.close()
         await self.database.close()
@@ -63,11 +73,24 @@ class BuiltinAgent:
         self.name = name
         self.description = config.description
         self.config = config
+        self.toolbox = Toolbox(config, resources.config, resources.outgoing)
+        self.sub_agents: list[Agent] = []
         self._resources = resources
         never_called = GenericFakeChatModel(messages=iter(()))
         self.graph: Pregel[Any, Any, Any, Any] = create_agent(
             never_called, middleware=[Steps()], context_schema=Session
         )
+
+    def find_sub_agents(self, agents: Mapping[str, Agent]) -> None:
+        file = self._resources.config
+        file.check_references(agents)
+        self.sub_agents = [agents[name] for name in self.config.sub_agents]
+        for agent in self.sub_agents:
+            if not agent.chats:
+                raise file.mistake(
+                    f"agents.{self.name}.sub_agents",
+                    f"The graph {agent.name!r} cannot take a task. Give its state `messages`.",
+                )
 
     async def prepare(self) -> None:
         pass
@@ -85,13 +108,16 @@ class BuiltinAgent:
         return models.catalog.resolve(asked)
 
     def model_for(self, options: AgentOptions, secrets: Secrets) -> str:
+        client_tools(options.client_tools)
         model = self.model_id(options.model)
         self._resources.models.key_for(model.provider, secrets.keys)
         return str(model)
 
     @asynccontextmanager
     async def context(self, scope: RunScope) -> AsyncIterator[Session]:
-        models, model_id = self._resources.models, self.model_id(scope.options.model)
+        # A sub-agent is asked for its caller's model, which it uses only if it has none.
+        asked = None if scope.depth and self.config.model else scope.options.model
+        models, model_id = self._resources.models, self.model_id(asked)
         model = await models.get(model_id, scope.secrets.keys)
         window = models.context_window(model_id, model)
         session = Session(
@@ -103,7 +129,12 @@ class BuiltinAgent:
         if scope.options.instructions:
             session.instructions.append(scope.options.instructions)
         session.instructions.append(f"Today is {date.today():%A, %d %B %Y}.")
-        yield session
+        overrides = scope.secrets.environment
+        session.hidden += [*scope.secrets.keys.values(), *overrides.values(), *self.toolbox.secrets]
+        session.offer(*sub_agent_tools(self.sub_agents, scope, str(model_id)))
+        async with self.toolbox.opened(overrides) as tools:
+            session.offer(*tools, *client_tools(scope.options.client_tools))
+            yield session
 
     def _offer_web(self, session: Session) -> None:
         async def summarise(content: str) -> str:

@@ -34,3 +34,4 @@ OUTCOME_UNKNOWN = (
     "Do not repeat it unless the user asks you to."
 )
 DENIED = "The user did not approve this call, so it was not made."
+NO_RESULT = "The client runs this tool, and it sent no result."

@@ -7,6 +7,7 @@ from tailrace.agents.condense import Condenser
 from tailrace.models.base import LaneModel
 from tailrace.models.catalog import PROVIDERS, ModelId
 from tailrace.store import Database
+from tailrace.tools.redaction import redact
 from tailrace.tools.tool import Tool
 
 
@@ -22,6 +23,7 @@ class Session:
     max_steps: int
     instructions: list[str] = field(default_factory=list)
     tools: dict[str, Tool] = field(default_factory=dict)
+    hidden: list[str] = field(default_factory=list)  # what no tool's result may show
     question: str = ""  # the user's latest message
 
     @property
@@ -29,4 +31,9 @@ class Session:
         return Condenser(self.model, self.context_window, PROVIDERS[self.model_id.provider])
 
     def offer(self, *tools: Tool) -> None:
-        self.tools.update((tool.name, tool) for tool in tools)
+        """Of two tools with one name, the first stands."""
+        for tool in tools:
+            self.tools.setdefault(tool.name, tool)
+
+    def redact(self, text: str) -> str:
+        return redact(text, self.hidden)

@@ -8,17 +8,19 @@ import msgspec
 from langchain.agents.middleware import ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.tools import BaseTool, ToolException
-from langgraph.errors import GraphBubbleUp
+from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.types import Command, interrupt
 
 from tailrace.agents import prompts
 from tailrace.agents.session import Session
 from tailrace.errors import StorageError, TailraceError
-from tailrace.jsontext import Json, well_formed
+from tailrace.jsontext import Json, plain, well_formed
+from tailrace.tools.filling import as_text
 from tailrace.tools.tool import Tool
 
 Call = Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]]
 MAX_RESULT_LENGTH = 200_000
+_PAUSED = b"paused"
 logger = logging.getLogger(__name__)
 
 
@@ -29,10 +31,10 @@ async def call_tool(request: ToolCallRequest, call: Call) -> ToolMessage | Comma
     if tool is None:
         offered = ", ".join(session.tools) or "none"
         return _refusal(request, f"There is no such tool. The tools are: {offered}.")
-    if tool.approval:
-        pending = {"call_id": asked["id"], "tool": tool.name, "arguments": asked["args"]}
-        if interrupt({"type": "approval"} | pending) is not True:
-            return _refusal(request, prompts.DENIED)
+    if tool.run is None:
+        return _clients_result(request, _pause("client_tool", request))
+    if tool.approval and _pause("approval", request) is not True:
+        return _refusal(request, prompts.DENIED)
     session.question = next(
         (str(m.text) for m in reversed(request.state["messages"]) if m.type == "human"), ""
     )
@@ -73,28 +75,59 @@ async def _attempt_once(
     if tool.idempotent:
         return await _attempt(tool, arguments, session)
 
-    async def effect() -> bytes:
-        return msgspec.msgpack.encode(await _attempt(tool, arguments, session))
+    pause: GraphInterrupt | None = None
 
-    if result := await session.scope.journal.once(entry, effect):
+    async def effect() -> bytes:
+        nonlocal pause
+        try:
+            return msgspec.msgpack.encode(await _attempt(tool, arguments, session))
+        except GraphInterrupt as interrupted:
+            pause = interrupted
+            return _PAUSED
+
+    # A user's graph may pause. It has not crashed, so it goes on, under an entry of its own.
+    while (result := await session.scope.journal.once(entry, effect)) == _PAUSED:
+        if pause:
+            raise pause
+        entry += "+"
+    if result:
         return msgspec.msgpack.decode(result, type=tuple[bool, str])
     return False, prompts.OUTCOME_UNKNOWN
 
 
 async def _attempt(tool: Tool, arguments: Json, session: Session) -> tuple[bool, str]:
+    assert tool.run
     try:
-        text = well_formed(await tool.run(arguments)) or "(empty)"
+        text = session.redact(well_formed(await tool.run(arguments))) or "(empty)"
     except (GraphBubbleUp, StorageError):
         raise
     except TailraceError as error:
-        return False, session.scope.secrets.redact(well_formed(error.message))
+        return False, _shortened(session.redact(well_formed(error.message)))
     except Exception as error:
         logger.error("The tool %s raised %s", tool.name, type(error).__name__)
         return False, f"The tool failed ({type(error).__name__})."
-    if len(text) > MAX_RESULT_LENGTH:
-        left_out = len(text) - MAX_RESULT_LENGTH
-        text = f"{text[:MAX_RESULT_LENGTH]}\n[{left_out} more characters were left out.]"
-    return True, text
+    return True, _shortened(text)
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= MAX_RESULT_LENGTH:
+        return text
+    return f"{text[:MAX_RESULT_LENGTH]}\n[The rest, past {MAX_RESULT_LENGTH} characters, is cut.]"
+
+
+def _pause(kind: str, request: ToolCallRequest) -> object:
+    """Ends the run as waiting. In the run that goes on from here, it gives the client's answer."""
+    asked = request.tool_call
+    pending = {"call_id": asked["id"], "tool": asked["name"], "arguments": asked["args"]}
+    return interrupt({"type": kind} | pending)
+
+
+def _clients_result(request: ToolCallRequest, answer: object) -> ToolMessage:
+    if isinstance(answer, bool):
+        return _refusal(request, prompts.NO_RESULT if answer else prompts.DENIED)
+    asked = request.tool_call
+    text = _shortened(as_text(plain(answer))) or "(empty)"
+    return ToolMessage(text, tool_call_id=asked["id"], name=asked["name"])
 
 
 def _refusal(request: ToolCallRequest, text: str) -> ToolMessage:

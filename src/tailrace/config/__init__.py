@@ -1,4 +1,5 @@
-from tailrace.config.file import AgentConfig, Config, load_config
+from tailrace.config.file import AgentConfig, Config, check_agent_name
+from tailrace.config.loading import load_config
 from tailrace.config.settings import Settings
 
-__all__ = ["AgentConfig", "Config", "Settings", "load_config"]
+__all__ = ["AgentConfig", "Config", "Settings", "check_agent_name", "load_config"]

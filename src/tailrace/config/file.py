@@ -1,50 +1,129 @@
 """The contents of `tailrace.toml`."""
 
-import tomllib
+from collections.abc import Collection
 from pathlib import Path
+from typing import Annotated, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+from pydantic import AfterValidator, Field, PositiveInt, PrivateAttr, model_validator
 
+from tailrace.config.section import NAME, NAME_RULE, Fillable, Mistake, Section, Text, suggest
+from tailrace.config.tools import ToolConfig
 from tailrace.errors import ConfigError
 
 DEFAULT_PATH = Path("tailrace.toml")
+WEB = "web"
+PROVIDER_NAMES = ("anthropic", "claude", "openai", "groq", "compatible")
+# An agent's LangServe routes are under /NAME.
+RESERVED_NAMES = frozenset(
+    {"ag-ui", "ai-sdk", "api", "assistants", "console", "docs", "health", "info", "metrics", "ok"}
+    | {"ready", "redoc", "runs", "static", "store", "stream_agent", "threads", "v1", "v3"}
+)
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+def check_agent_name(name: str) -> str:
+    if not NAME.fullmatch(name):
+        raise ConfigError(f"An agent cannot be called {name!r}. {NAME_RULE}")
+    if name in RESERVED_NAMES:
+        raise ConfigError(
+            f"An agent cannot be called {name!r}, because /{name} is one of the server's routes. "
+            "Choose another name."
+        )
+    return name
+
+
+def _with_provider(model: str) -> str:
+    provider = model.partition(":")[0].strip().lower()
+    if provider not in PROVIDER_NAMES:
+        raise ValueError(
+            f'A model is written "provider:name", and {provider!r} is not a provider. '
+            + suggest(provider, PROVIDER_NAMES)
+        )
+    return model
+
+
+ModelName = Annotated[Text, AfterValidator(_with_provider)]
 
 
 class ModelsConfig(Section):
-    aliases: dict[str, str] = {}
-    context_windows: dict[str, PositiveInt] = {}
+    aliases: dict[ModelName, ModelName] = Field(default_factory=dict)
+    context_windows: dict[ModelName, PositiveInt] = Field(default_factory=dict)
 
 
 class AgentConfig(Section):
-    description: str = ""
-    model: str | None = None
-    instructions: str | None = None
-    tools: list[str] = []
+    description: Text = ""
+    model: ModelName | None = None
+    instructions: Text | None = None
+    tools: list[str] = Field(default_factory=list)
+    sub_agents: list[str] = Field(default_factory=list)
+    skills: list[str] = Field(default_factory=list)
+    environment: dict[str, Fillable] = Field(default_factory=dict)
     max_steps: PositiveInt = 16
-    graph: str | None = None
+    graph: Text | None = None
     resume_after_crash: bool = False
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if self.graph is None:
+            return self
+        for key in sorted(self.model_fields_set - {"description", "graph", "resume_after_crash"}):
+            raise Mistake(key, "It has no effect on your own `graph`. Remove one of the two.")
+        return self
+
+
+def _with_web_researcher(agents: dict[str, AgentConfig]) -> dict[str, AgentConfig]:
+    researcher = AgentConfig(description="Researches questions on the web.", tools=[WEB])
+    return {"agent": researcher} | agents
 
 
 class Config(Section):
-    default_agent: str = "agent"
-    models: ModelsConfig = ModelsConfig()
-    agents: dict[str, AgentConfig] = {
-        "agent": AgentConfig(description="Researches questions on the web.", tools=["web"])
-    }
+    default_agent: Text = "agent"
+    models: ModelsConfig = Field(default_factory=ModelsConfig)
+    agents: Annotated[dict[str, AgentConfig], AfterValidator(_with_web_researcher)] = Field(
+        default_factory=dict, validate_default=True
+    )
+    tools: dict[str, ToolConfig] = Field(default_factory=dict)
+    _path: Path = PrivateAttr(DEFAULT_PATH)
 
+    @property
+    def path(self) -> Path:
+        return self._path
 
-def load_config(path: Path | None) -> Config:
-    if path is None and not DEFAULT_PATH.exists():
-        return Config()
-    path = path or DEFAULT_PATH
-    try:
-        return Config.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except ValidationError as error:
-        mistakes = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-        raise ConfigError(f"{path}: {'; '.join(mistakes)}") from None
-    except (OSError, ValueError) as error:
-        raise ConfigError(f"{path} cannot be read as TOML in UTF-8: {error}") from None
+    @property
+    def folder(self) -> Path:
+        """What the file's relative paths start from."""
+        return self._path.parent.absolute()
+
+    def mistake(self, key: str, text: str) -> ConfigError:
+        return ConfigError(f"{self._path}: {key}: {text}")
+
+    def check_references(self, agents: Collection[str]) -> None:
+        """`agents` are all that are served: the command line may add to those in the file."""
+        named = [("default_agent", self.default_agent)]
+        for name, agent in self.agents.items():
+            named += ((f"agents.{name}.sub_agents", other) for other in agent.sub_agents)
+        for key, name in named:
+            if name not in agents:
+                raise self.mistake(key, f"There is no agent {name!r}. {suggest(name, agents)}")
+
+    @model_validator(mode="after")
+    def _has_usable_names(self) -> Self:
+        for name in self.tools:
+            if name == WEB:
+                raise Mistake("tools.web", "That is the built-in web tools' name. Choose another.")
+            if not NAME.fullmatch(name):
+                raise Mistake(f"tools.{name}", f"A tool cannot have this name. {NAME_RULE}")
+        for name, agent in self.agents.items():
+            try:
+                check_agent_name(name)
+            except ConfigError as error:
+                raise Mistake(f"agents.{name}", error.message) from None
+            self._check_tools(f"agents.{name}", agent)
+        return self
+
+    def _check_tools(self, key: str, agent: AgentConfig) -> None:
+        known = [WEB, *self.tools]
+        for tool in agent.tools:
+            if tool not in known:
+                raise Mistake(f"{key}.tools", f"There is no [tools.{tool}]. {suggest(tool, known)}")
+            if tool in agent.sub_agents and tool != WEB:
+                raise Mistake(f"{key}.sub_agents", f"{tool!r} is a tool's name too. Rename one.")

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from tailrace.jsontext import Json
 
+MAY_HAVE_HAPPENED = "The call may or may not have taken effect."
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -13,7 +15,7 @@ class Tool:
     name: str
     description: str
     parameters: Json  # a JSON Schema of an object
-    run: Callable[[Json], Awaitable[str]]
+    run: Callable[[Json], Awaitable[str]] | None  # None if the client runs it
     idempotent: bool = False
     approval: bool = False
 

@@ -1,0 +1,54 @@
+"""An agent as another's tool. It runs as a subgraph of the call, so it shares the run's log,
+checkpoints, approvals and fate."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
+
+from tailrace.agents.agent import Agent, AgentOptions, RunScope
+from tailrace.errors import ModelError, ToolError
+from tailrace.jsontext import Json
+from tailrace.tools.tool import Tool
+
+MAX_DEPTH = 3
+_TASK = {"type": "string", "description": "All that it needs to know: it sees nothing else."}
+_PARAMETERS: Json = {"type": "object", "properties": {"task": _TASK}, "required": ["task"]}
+
+
+def sub_agent_tools(agents: Sequence[Agent], scope: RunScope, model: str) -> list[Tool]:
+    if not agents or scope.depth >= MAX_DEPTH:
+        return []
+    asked = scope.options
+    options = AgentOptions(
+        model=model,
+        mode=asked.mode,
+        reasoning_effort=asked.reasoning_effort,
+        draft_skills=asked.draft_skills,
+    )
+    inner = replace(scope, options=options, depth=scope.depth + 1)
+    return [
+        Tool(
+            agent.name,
+            agent.description or f"Hands a task to the agent {agent.name}, and gives its answer.",
+            _PARAMETERS,
+            partial(_delegate, agent, inner),
+            # Called again, it goes on from its own checkpoint.
+            idempotent=agent.recovery != "none",
+        )
+        for agent in agents
+    ]
+
+
+async def _delegate(agent: Agent, scope: RunScope, arguments: Json) -> str:
+    task = arguments.get("task")
+    if not (isinstance(task, str) and task.strip()):
+        raise ToolError("The argument `task` is required, as text.")
+    try:
+        async with agent.context(scope) as context:
+            state = await agent.graph.ainvoke({"messages": [HumanMessage(task)]}, context=context)
+    except ModelError as error:
+        raise ToolError(f"The sub-agent {agent.name} failed. {error.message}") from None
+    messages = convert_to_messages(dict(state or {}).get("messages", ()))
+    return next((str(m.text) for m in reversed(messages) if isinstance(m, AIMessage)), "")
