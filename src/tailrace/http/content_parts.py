@@ -1,0 +1,95 @@
+"""A message's content parts, in the spelling of any client that is served."""
+
+import binascii
+from base64 import b64decode
+from dataclasses import dataclass
+from urllib.parse import unquote_to_bytes
+
+from tailrace.http.errors import Unprocessable
+from tailrace.jsontext import Json
+
+_TEXT_TYPES = ("text", "input_text")
+_FILE_TYPES = (
+    *("image", "file", "audio", "video", "text-plain"),  # LangChain, AI SDK, AG-UI
+    *("image_url", "input_image", "input_file", "input_audio"),  # OpenAI
+    *("document", "binary", "attachment"),  # Anthropic, AG-UI, Tailrace's own stored messages
+)
+_NESTED = ("source", "file", "image_url", "input_audio")
+
+
+@dataclass(frozen=True)
+class Uploaded:
+    file_id: str
+
+
+@dataclass(frozen=True)
+class Linked:
+    url: str
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Enclosed:
+    data: bytes
+    name: str = ""
+
+
+Part = str | Uploaded | Linked | Enclosed
+
+
+def parse_parts(content: object, where: str) -> list[Part]:
+    if isinstance(content, str):
+        return [content]
+    if not isinstance(content, list):
+        raise Unprocessable(f"`{where}` must be a string, or a list of content parts.")
+    return [_part(part, f"{where}.{index}") for index, part in enumerate(content)]
+
+
+def parse_url(url: str, where: str, name: str = "") -> Linked | Enclosed:
+    if url[:5].lower() != "data:":
+        return Linked(url, name)
+    header, _, payload = url.partition(",")
+    is_base64 = header.lower().endswith(";base64")
+    return Enclosed(_decoded(payload, where) if is_base64 else unquote_to_bytes(payload), name)
+
+
+def _part(part: object, where: str) -> Part:
+    if isinstance(part, str):
+        return part
+    if isinstance(part, dict) and part.get("type") in _FILE_TYPES:
+        return _file(part, where)
+    if isinstance(part, dict) and part.get("type") in _TEXT_TYPES:
+        if isinstance(text := part.get("text"), str):
+            return text
+        raise Unprocessable(f"`{where}.text` must be a string.")
+    raise Unprocessable(
+        f'`{where}` must be a content part, such as {{"type": "text", "text": "Hi"}}. '
+        "Its `type` may be text, image, image_url or file."
+    )
+
+
+def _file(part: Json, where: str) -> Uploaded | Linked | Enclosed:
+    fields = next((part | part[key] for key in _NESTED if isinstance(part.get(key), dict)), part)
+
+    def first(*names: str) -> str:
+        values = (fields.get(name) for name in names)
+        return next((value for value in values if value and isinstance(value, str)), "")
+
+    name, form = first("filename", "name", "title"), first("source_type", "type")
+    if file_id := first("file_id"):
+        return Uploaded(file_id)
+    if form in ("text", "text-plain") and (text := first("text", "data")):
+        return Enclosed(text.encode(), name)
+    if data := first("base64", "data", "file_data", "value", "url", "image_url", "file_url"):
+        is_url = ":" in data[:32] or data == first("url", "image_url", "file_url")
+        return parse_url(data, where, name) if is_url else Enclosed(_decoded(data, where), name)
+    if file_id := first("id"):
+        return Uploaded(file_id)
+    raise Unprocessable(f"`{where}` needs a `file_id`, a `url`, or the content in `base64`.")
+
+
+def _decoded(text: str, where: str) -> bytes:
+    try:
+        return b64decode("".join(text.split()), validate=True)
+    except (binascii.Error, ValueError):
+        raise Unprocessable(f"`{where}` is not valid base64.") from None

@@ -1,0 +1,165 @@
+"""Makes the user's message from what a client sent: text, content parts, file ids and URLs."""
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from fastapi import Request
+from langchain_core.messages import HumanMessage
+from sqlalchemy import Connection
+
+from tailrace.agents.agent import Agent
+from tailrace.agents.attachments import inline, reference_to
+from tailrace.agents.builtin import BuiltinAgent
+from tailrace.config import Settings
+from tailrace.errors import InvalidRequest, TooLarge
+from tailrace.http.caller import Caller
+from tailrace.http.content_parts import Enclosed, Linked, Part, Uploaded, parse_parts, parse_url
+from tailrace.http.headers import keys_in
+from tailrace.http.protocol import Server
+from tailrace.jsontext import Json, dumps
+from tailrace.models.media import Intake, Room, media_type_of
+from tailrace.store import files
+from tailrace.store.files import File
+from tailrace.store.statements import ThreadKey
+from tailrace.tools.download import download
+
+MAX_ATTACHMENTS = 20
+LONGEST_FILE_NAME = 255
+
+
+class _Attachment(NamedTuple):
+    file: File
+    data: bytes | None  # None if it is stored already
+
+
+async def user_message(
+    server: Server,
+    request: Request,
+    agent: Agent,
+    content: object,
+    *,
+    thread_id: str | None,
+    model: str | None = None,
+    file_ids: Sequence[str] = (),
+    urls: Sequence[str] = (),
+    message_id: str | None = None,
+    where: str = "content",
+) -> HumanMessage:
+    """Refuses a message that is empty, or has a file that the model could not read.
+
+    Files are stored with the thread and referred to. A user's graph, and a run with no
+    `thread_id`, get them inline. `where` is the content's name in the request, for errors.
+    """
+    parts = [part for part in parse_parts(content, where) if not _is_blank(part)]
+    parts += [*map(Uploaded, file_ids), *(parse_url(url, "A data URL") for url in urls)]
+    if not parts:
+        raise InvalidRequest(f"`{where}` is empty. Send the user's message in it.")
+    texts = [part for part in parts if isinstance(part, str)]
+    if len(texts) == len(parts):
+        return HumanMessage("\n\n".join(texts), id=message_id)
+    caller = Caller.of(request)
+    intake = await intake_of(server, request, agent, model)
+    thread = caller.thread(thread_id) if intake and thread_id is not None else None
+    attachments = await _gather(server, caller.owner, thread, parts, intake)
+    if thread:
+        blocks = await server.database.write(_as_references, attachments)
+    else:
+        blocks = await server.database.read(_as_inline, attachments)
+    in_order = iter(blocks)
+    whole: list[Any] = [
+        {"type": "text", "text": part} if isinstance(part, str) else next(in_order)
+        for part in parts
+    ]
+    return HumanMessage(whole, id=message_id)
+
+
+async def intake_of(
+    server: Server, request: Request, agent: Agent, model: str | None
+) -> Intake | None:
+    """None for a user's graph, which picks its own models."""
+    if not isinstance(agent, BuiltinAgent):
+        return None
+    models, model_id = server.resources.models, agent.model_id(model)
+    chat = await models.get(model_id, keys_in(request))
+    return Intake.of(model_id, chat, models.context_window(model_id, chat))
+
+
+def new_file(
+    settings: Settings, owner: str, name: str, data: bytes, thread: ThreadKey | None = None
+) -> File:
+    """The record of some bytes from a client. It reads them all, so call it in a thread."""
+    name = "".join(filter(str.isprintable, name.replace("\\", "/").rpartition("/")[2]))
+    name = name.strip()[-LONGEST_FILE_NAME:] or "file"
+    if not data:
+        raise InvalidRequest(f"The file {name!r} is empty.")
+    if len(data) > settings.max_file_bytes:
+        raise TooLarge(
+            f"The file {name!r} is over the limit of {settings.max_file_bytes:,} bytes "
+            "(TAILRACE_MAX_FILE_BYTES)."
+        )
+    digest = sha256(data).hexdigest()
+    # A message that is sent again must come out the same, to be known as a retry.
+    unique = sha256(dumps([thread, name, digest])).hexdigest() if thread else secrets.token_hex(16)
+    return File(
+        owner=owner,
+        id=f"file_{unique[:32]}",
+        digest=digest,
+        name=name,
+        media_type=media_type_of(data, name),
+        size=len(data),
+        thread_id=thread.thread_id if thread else None,
+    )
+
+
+async def _gather(
+    server: Server, owner: str, thread: ThreadKey | None, parts: list[Part], intake: Intake | None
+) -> list[_Attachment]:
+    """One by one, so that no more is fetched after the first that is refused."""
+    wanted = [part for part in parts if not isinstance(part, str)]
+    if len(wanted) > MAX_ATTACHMENTS:
+        raise InvalidRequest(f"A message may have {MAX_ATTACHMENTS} files, not {len(wanted)}.")
+    room, most = Room(intake) if intake else None, server.settings.max_body_bytes
+    attachments: list[_Attachment] = []
+    for part in wanted:
+        attachments.append(await _obtain(server, owner, thread, part))
+        file = attachments[-1].file
+        if room and (obstacle := room.take(file.media_type, file.size)):
+            raise InvalidRequest(
+                f"The file {file.name!r} cannot be attached: {obstacle}. Use another model, or "
+                "another file. Text must be UTF-8.",
+                code="unsupported_attachment",
+            )
+        if sum(each.file.size for each in attachments) > most:
+            raise TooLarge(f"A message's files may have {most:,} bytes in all.")
+    return attachments
+
+
+async def _obtain(
+    server: Server, owner: str, thread: ThreadKey | None, part: Uploaded | Linked | Enclosed
+) -> _Attachment:
+    settings = server.settings
+    if isinstance(part, Uploaded):
+        return _Attachment(await server.database.read(files.get, owner, part.file_id), None)
+    if isinstance(part, Linked):
+        name, data = await download(part.url, max_bytes=settings.max_file_bytes, seconds=20)
+        part = Enclosed(data, part.name or name)
+    file = await asyncio.to_thread(new_file, settings, owner, part.name, part.data, thread)
+    return _Attachment(file, part.data)
+
+
+def _as_references(connection: Connection, attachments: list[_Attachment]) -> list[Json]:
+    for file, data in attachments:
+        if data:
+            files.add(connection, file, data)
+    return [reference_to(file) for file, _ in attachments]
+
+
+def _as_inline(connection: Connection, attachments: list[_Attachment]) -> list[Json]:
+    return [inline(file, data or files.content(connection, file)) for file, data in attachments]
+
+
+def _is_blank(part: Part) -> bool:
+    return isinstance(part, str) and not part.strip()

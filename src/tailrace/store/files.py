@@ -1,0 +1,71 @@
+"""Files. An owner's copies of the same bytes share one row of content."""
+
+import time
+from collections.abc import Collection
+
+import msgspec
+import sqlalchemy as sql
+from sqlalchemy import Connection, select
+
+from tailrace.errors import NotFound
+from tailrace.store.schema import file_contents, files
+from tailrace.store.statements import insert_if_absent
+from tailrace.store.threads import drop_unused_content
+
+
+class File(msgspec.Struct, kw_only=True, frozen=True):
+    owner: str
+    id: str
+    digest: str
+    name: str
+    media_type: str
+    size: int
+    thread_id: str | None = None  # of the message that it came in; it is deleted with that thread
+    created_at: float = msgspec.field(default_factory=time.time)
+
+
+def add(connection: Connection, file: File, data: bytes) -> None:
+    key = {"owner": file.owner, "digest": file.digest}
+    # The lock keeps another server from dropping the content as unused before the row is there.
+    held = select(file_contents.c.digest).filter_by(**key).with_for_update()
+    if connection.scalar(held) is None:
+        connection.execute(insert_if_absent(file_contents), key | {"data": data})
+    connection.execute(insert_if_absent(files), msgspec.structs.asdict(file))
+
+
+def find_all(connection: Connection, owner: str, ids: Collection[str]) -> dict[str, File]:
+    query = select(files).filter_by(owner=owner).where(files.c.id.in_(ids))
+    return {row["id"]: File(**row) for row in connection.execute(query).mappings()}
+
+
+def get(connection: Connection, owner: str, file_id: str) -> File:
+    if file := find_all(connection, owner, [file_id]).get(file_id):
+        return file
+    raise _missing(file_id)
+
+
+def content(connection: Connection, file: File) -> bytes:
+    query = select(file_contents.c.data).filter_by(owner=file.owner, digest=file.digest)
+    data: bytes | None = connection.scalar(query)
+    if data is None:
+        raise _missing(file.id)
+    return data
+
+
+def uploads(connection: Connection, owner: str, *, limit: int, offset: int) -> list[File]:
+    """Newest first, without the files that came inside a message."""
+    query = select(files).filter_by(owner=owner, thread_id=None)
+    query = query.order_by(files.c.created_at.desc(), files.c.id).limit(limit).offset(offset)
+    return [File(**row) for row in connection.execute(query).mappings()]
+
+
+def delete(connection: Connection, owner: str, file_id: str) -> None:
+    digest = get(connection, owner, file_id).digest
+    held = select(file_contents.c.digest).filter_by(owner=owner, digest=digest).with_for_update()
+    connection.execute(held)
+    connection.execute(sql.delete(files).filter_by(owner=owner, id=file_id))
+    drop_unused_content(connection, owner, digest)
+
+
+def _missing(file_id: str) -> NotFound:
+    return NotFound(f"There is no file with the id {file_id[:100]!r}.")
