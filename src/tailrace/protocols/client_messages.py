@@ -68,11 +68,6 @@ def parse_message(sent: Any, where: str = "message") -> BaseMessage:
         ) from None
 
 
-def is_message(sent: object) -> bool:
-    """Whether a value in free-form input is beyond doubt a serialized message."""
-    return isinstance(sent, dict) and "content" in sent and _is_known(sent.get("type"))
-
-
 def _is_known(kind: object) -> bool:
     return isinstance(kind, str) and kind in _CLASSES
 
@@ -101,7 +96,7 @@ def _arguments(cls: type[BaseMessage], fields: Json) -> Json:
         arguments["tool_calls"] = [_tool_call(call) for call in calls]
     if issubclass(cls, AIMessage):
         arguments.setdefault("content", "")
-    return {"content": None} | arguments
+    return {"content": None, "id": None} | arguments
 
 
 def _tool_call(call: Json) -> Json:
