@@ -1,10 +1,9 @@
 """The built-in agent: LangChain's ReAct loop, with its model and tools chosen per run."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
 from datetime import date
-from functools import cached_property
 from typing import Any, Literal
 
 from langchain.agents import create_agent
@@ -18,6 +17,7 @@ from tailrace.agents.client_tools import client_tools
 from tailrace.agents.memory import State
 from tailrace.agents.model_step import call_model
 from tailrace.agents.session import Session
+from tailrace.agents.skills import offer_skills, warn_of_unpublished
 from tailrace.agents.sub_agents import sub_agent_tools
 from tailrace.agents.tool_step import call_tool
 from tailrace.config import AgentConfig, Config, Settings
@@ -41,12 +41,11 @@ class Resources:
     database: Database
     models: Models
     tavily: Tavily
-
-    @cached_property
-    def outgoing(self) -> Outgoing:
-        return Outgoing()
+    outgoing: Outgoing = field(default_factory=Outgoing)
+    cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
 
     async def close(self) -> None:
+        await self.cleanup.aclose()
         await self.outgoing.close()
         await self.tavily.close()
         await self.models.close()
@@ -74,26 +73,22 @@ class BuiltinAgent:
         self.description = config.description
         self.config = config
         self.toolbox = Toolbox(config, resources.config, resources.outgoing)
+        resources.cleanup.push_async_callback(self.toolbox.close)
         self.sub_agents: list[Agent] = []
-        self._resources = resources
+        self.resources = resources
         never_called = GenericFakeChatModel(messages=iter(()))
         self.graph: Pregel[Any, Any, Any, Any] = create_agent(
             never_called, middleware=[Steps()], context_schema=Session
         )
 
     def find_sub_agents(self, agents: Mapping[str, Agent]) -> None:
-        file = self._resources.config
-        file.check_references(agents)
+        self.resources.config.check_references(agents)
         self.sub_agents = [agents[name] for name in self.config.sub_agents]
-        for agent in self.sub_agents:
-            if not agent.chats:
-                raise file.mistake(
-                    f"agents.{self.name}.sub_agents",
-                    f"The graph {agent.name!r} cannot take a task. Give its state `messages`.",
-                )
 
     async def prepare(self) -> None:
-        pass
+        await self.toolbox.prepare()
+        if names := self.config.skills:
+            await warn_of_unpublished(self.resources.database, self.name, names)
 
     @property
     def uses_web(self) -> bool:
@@ -101,7 +96,7 @@ class BuiltinAgent:
 
     def model_id(self, asked: str | None = None) -> ModelId:
         """A request that names only the provider of the agent's own model gets that model."""
-        models = self._resources.models
+        models = self.resources.models
         own = self.config.model or models.default_name()
         if asked is None or parse(asked) == (parse(own).provider, "default"):
             asked = own
@@ -110,31 +105,43 @@ class BuiltinAgent:
     def model_for(self, options: AgentOptions, secrets: Secrets) -> str:
         client_tools(options.client_tools)
         model = self.model_id(options.model)
-        self._resources.models.key_for(model.provider, secrets.keys)
+        self.resources.models.key_for(model.provider, secrets.keys)
         return str(model)
 
     @asynccontextmanager
     async def context(self, scope: RunScope) -> AsyncIterator[Session]:
-        # A sub-agent is asked for its caller's model, which it uses only if it has none.
-        asked = None if scope.depth and self.config.model else scope.options.model
-        models, model_id = self._resources.models, self.model_id(asked)
-        model = await models.get(model_id, scope.secrets.keys)
-        window = models.context_window(model_id, model)
-        session = Session(
-            scope, self._resources.database, model_id, model, window, self.config.max_steps
-        )
+        session, options = await self._session(scope), scope.options
         session.instructions += [self.config.instructions or prompts.ASSISTANT, prompts.LANGUAGE]
         if self.uses_web:
             self._offer_web(session)
-        if scope.options.instructions:
-            session.instructions.append(scope.options.instructions)
-        session.instructions.append(f"Today is {date.today():%A, %d %B %Y}.")
-        overrides = scope.secrets.environment
-        session.hidden += [*scope.secrets.keys.values(), *overrides.values(), *self.toolbox.secrets]
-        session.offer(*sub_agent_tools(self.sub_agents, scope, str(model_id)))
-        async with self.toolbox.opened(overrides) as tools:
-            session.offer(*tools, *client_tools(scope.options.client_tools))
+        if self.config.skills:
+            await offer_skills(session, self.config.skills)
+        session.offer(*sub_agent_tools(self.sub_agents, scope, str(session.model_id)))
+        async with self.toolbox.opened(scope.secrets.environment) as (tools, unavailable):
+            # The client's come last, so they never take the place of the agent's own.
+            session.offer(*tools, *client_tools(options.client_tools))
+            session.instructions += [
+                prompts.UNAVAILABLE.format(name=n) for n in sorted(unavailable)
+            ]
+            if options.instructions:
+                session.instructions.append(options.instructions)
+            session.instructions.append(f"Today is {date.today():%A, %d %B %Y}.")
             yield session
+
+    async def _session(self, scope: RunScope) -> Session:
+        # A sub-agent is asked for its caller's model, which it uses only if it has none.
+        asked = None if scope.depth and self.config.model else scope.options.model
+        models, model_id, secrets = self.resources.models, self.model_id(asked), scope.secrets
+        model = await models.get(model_id, secrets.keys)
+        return Session(
+            scope,
+            self.resources.database,
+            model_id,
+            model,
+            models.context_window(model_id, model),
+            self.config.max_steps,
+            hidden=[*secrets.keys.values(), *secrets.environment.values(), *self.toolbox.secrets],
+        )
 
     def _offer_web(self, session: Session) -> None:
         async def summarise(content: str) -> str:
@@ -142,7 +149,7 @@ class BuiltinAgent:
             instructions = prompts.READ_FOR_QUESTION.format(question=question)
             return await session.condenser.condense(instructions, content)
 
-        mode, resources = session.scope.options.mode, self._resources
+        mode, resources = session.scope.options.mode, self.resources
         if key := session.scope.secrets.keys.get("tavily") or resources.settings.key_for("tavily"):
             session.offer(*Web(resources.tavily, key, DEPTHS[mode], summarise).tools())
             session.instructions += [prompts.WEB, prompts.EFFORT[mode]]

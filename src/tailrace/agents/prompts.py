@@ -35,3 +35,7 @@ OUTCOME_UNKNOWN = (
 )
 DENIED = "The user did not approve this call, so it was not made."
 NO_RESULT = "The client runs this tool, and it sent no result."
+UNAVAILABLE = "The tools of {name} cannot be reached just now. Say so if the user needs them."
+
+SKILLS = "Before a task that one of these skills covers, read it with load_skill and follow it."
+SKILL_FILES = "You can read this skill's other files, but not run them: {files}"

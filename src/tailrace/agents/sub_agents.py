@@ -6,8 +6,10 @@ from dataclasses import replace
 from functools import partial
 
 from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
+from langgraph.config import get_config
 
 from tailrace.agents.agent import Agent, AgentOptions, RunScope
+from tailrace.agents.graph import graph_for_run
 from tailrace.errors import ModelError, ToolError
 from tailrace.jsontext import Json
 from tailrace.tools.tool import Tool
@@ -45,9 +47,12 @@ async def _delegate(agent: Agent, scope: RunScope, arguments: Json) -> str:
     task = arguments.get("task")
     if not (isinstance(task, str) and task.strip()):
         raise ToolError("The argument `task` is required, as text.")
+    if not agent.chats:
+        raise ToolError(f"The graph {agent.name} cannot take a task: its state has no `messages`.")
+    config = get_config()
     try:
-        async with agent.context(scope) as context:
-            state = await agent.graph.ainvoke({"messages": [HumanMessage(task)]}, context=context)
+        async with agent.context(scope) as context, graph_for_run(agent, config) as graph:
+            state = await graph.ainvoke({"messages": [HumanMessage(task)]}, context=context)
     except ModelError as error:
         raise ToolError(f"The sub-agent {agent.name} failed. {error.message}") from None
     messages = convert_to_messages(dict(state or {}).get("messages", ()))

@@ -1,2 +1,78 @@
-def check() -> None:
-    raise NotImplementedError
+"""`tailrace check`."""
+
+import asyncio
+import logging
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tailrace.cli.options import (
+    ConfigOption,
+    DatabaseOption,
+    DataOption,
+    GraphOption,
+    explained,
+    load_settings,
+    named_graphs,
+)
+
+if TYPE_CHECKING:
+    from tailrace.agents.report import Finding
+    from tailrace.config import Config, Settings
+
+COLOURS = {"ok": "green", "warning": "yellow", "failed": "red"}
+
+
+def check(
+    config: ConfigOption = None,
+    data: DataOption = None,
+    graph: GraphOption = None,
+    database: DatabaseOption = None,
+    offline: Annotated[
+        bool, typer.Option("--offline", help="Only read the file, and try nothing.")
+    ] = False,
+) -> None:
+    """Check the configuration, and try each key and tool server."""
+    from tailrace.config import load_config
+
+    with explained():
+        graphs = named_graphs(graph)
+        settings = load_settings(config=config, data=data, database_url=database, graphs=graphs)
+        file = load_config(settings.config)
+        file.check_references({*file.agents, *settings.graphs})
+        exists = file.path.exists()
+        typer.echo(f"{file.path} is valid." if exists else f"There is no {file.path}.")
+        findings = {} if offline else asyncio.run(_try_agents(settings, file))
+    for name, found in findings.items():
+        typer.echo(f"\nagents.{name}")
+        width = max(len(finding.subject) for finding in found)
+        for subject, status, detail in found:
+            mark = typer.style(f"{status:7}", fg=COLOURS[status])
+            typer.echo(f"  {mark}  {subject:{width}}  {detail}")
+    if any(finding.status == "failed" for found in findings.values() for finding in found):
+        raise typer.Exit(1)
+
+
+async def _try_agents(settings: "Settings", file: "Config") -> dict[str, list["Finding"]]:
+    from tailrace.agents.builtin import Resources
+    from tailrace.agents.graph import GraphAgent
+    from tailrace.agents.registry import load_agents
+    from tailrace.agents.report import check_health
+    from tailrace.models.pool import Models
+    from tailrace.store import open_database
+    from tailrace.tools.tavily import Tavily
+
+    logging.getLogger("tailrace").setLevel(logging.ERROR)  # the findings say it all
+    models, tavily = Models(settings, file.models), Tavily(settings.tavily_base_url)
+    resources = Resources(settings, file, open_database(settings), models, tavily)
+    try:
+        agents = load_agents(resources, {}).by_name
+        for agent in agents.values():
+            if isinstance(agent, GraphAgent):
+                resources.cleanup.push_async_callback(agent.close)
+                await agent.prepare()
+        names = [name for name in agents if not file.is_idle(name)]
+        reports = await asyncio.gather(*(check_health(agents[name]) for name in names))
+        return dict(zip(names, reports, strict=True))
+    finally:
+        await resources.close()

@@ -1,5 +1,6 @@
 """The contents of `tailrace.toml`."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Annotated, Self
@@ -12,6 +13,9 @@ from tailrace.errors import ConfigError
 
 DEFAULT_PATH = Path("tailrace.toml")
 WEB = "web"
+LOAD_SKILL = "load_skill"
+SKILL_NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
+SKILL_NAME_RULE = "Use up to 64 lower-case letters and digits, with single hyphens between them."
 PROVIDER_NAMES = ("anthropic", "claude", "openai", "groq", "compatible")
 # An agent's LangServe routes are under /NAME.
 RESERVED_NAMES = frozenset(
@@ -41,6 +45,14 @@ def _with_provider(model: str) -> str:
     return model
 
 
+def _skill_name(name: str) -> str:
+    if not SKILL_NAME.fullmatch(name):
+        raise ValueError(
+            f"{name!r} is not a skill's name. Give the name that `tailrace skill add` prints."
+        )
+    return name
+
+
 ModelName = Annotated[Text, AfterValidator(_with_provider)]
 
 
@@ -55,7 +67,7 @@ class AgentConfig(Section):
     instructions: Text | None = None
     tools: list[str] = Field(default_factory=list)
     sub_agents: list[str] = Field(default_factory=list)
-    skills: list[str] = Field(default_factory=list)
+    skills: list[Annotated[str, AfterValidator(_skill_name)]] = Field(default_factory=list)
     environment: dict[str, Fillable] = Field(default_factory=dict)
     max_steps: PositiveInt = 16
     graph: Text | None = None
@@ -70,9 +82,12 @@ class AgentConfig(Section):
         return self
 
 
+def _web_researcher() -> AgentConfig:
+    return AgentConfig(description="Researches questions on the web.", tools=[WEB])
+
+
 def _with_web_researcher(agents: dict[str, AgentConfig]) -> dict[str, AgentConfig]:
-    researcher = AgentConfig(description="Researches questions on the web.", tools=[WEB])
-    return {"agent": researcher} | agents
+    return {"agent": _web_researcher()} | agents
 
 
 class Config(Section):
@@ -93,6 +108,11 @@ class Config(Section):
         """What the file's relative paths start from."""
         return self._path.parent.absolute()
 
+    def is_idle(self, name: str) -> bool:
+        """Whether this is the stock web researcher, and nothing in the file calls on it."""
+        used = [self.default_agent, *(n for a in self.agents.values() for n in a.sub_agents)]
+        return name == "agent" and name not in used and self.agents[name] == _web_researcher()
+
     def mistake(self, key: str, text: str) -> ConfigError:
         return ConfigError(f"{self._path}: {key}: {text}")
 
@@ -108,8 +128,8 @@ class Config(Section):
     @model_validator(mode="after")
     def _has_usable_names(self) -> Self:
         for name in self.tools:
-            if name == WEB:
-                raise Mistake("tools.web", "That is the built-in web tools' name. Choose another.")
+            if name in (WEB, LOAD_SKILL):
+                raise Mistake(f"tools.{name}", "A built-in tool has this name. Choose another.")
             if not NAME.fullmatch(name):
                 raise Mistake(f"tools.{name}", f"A tool cannot have this name. {NAME_RULE}")
         for name, agent in self.agents.items():

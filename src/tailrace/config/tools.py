@@ -9,6 +9,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     PlainValidator,
+    PositiveInt,
     ValidationInfo,
     model_validator,
 )
@@ -156,6 +157,7 @@ class McpToolConfig(_ToolConfig):
     idempotent: SomeTools = False
     timeout_seconds: Seconds = 120
     connect_seconds: Seconds = 10
+    max_sessions: PositiveInt | None = None
 
     @model_validator(mode="after")
     def _has_one_transport(self) -> Self:

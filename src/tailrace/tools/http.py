@@ -1,5 +1,6 @@
 """A tool that is one HTTP request."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -39,6 +40,18 @@ class HttpTool:
             idempotent=config.is_idempotent,
             approval=config.approval,
         )
+
+    async def knock(self, stored: Mapping[str, str]) -> None:
+        """Connect to the host, or its proxy, and send nothing: a request might have an effect."""
+        origin = URL(Values(stored).url(self.config.url.split_url()[0])).origin()
+        url = URL(proxy_for(origin) or origin)
+        try:
+            _, writer = await asyncio.open_connection(url.host, url.port, ssl=url.scheme == "https")
+        except OSError as error:
+            raise ToolError(
+                f"{url.host}:{url.port} cannot be reached ({type(error).__name__}). Check `url`."
+            ) from None
+        writer.close()
 
     async def _call(self, values: Values, arguments: Json) -> str:
         config, values = self.config, replace(values, arguments=self._checked(arguments))

@@ -1,18 +1,31 @@
 """The HTTP and MCP tools that the configuration gives one agent."""
 
+import asyncio
+import logging
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
+from typing import NamedTuple
 
 from tailrace.config import AgentConfig, Config
 from tailrace.config.template import Template
 from tailrace.config.tools import HttpToolConfig, ToolConfig
+from tailrace.errors import ToolError
 from tailrace.tools.filling import Values
 from tailrace.tools.http import HttpTool
+from tailrace.tools.mcp import McpServer, McpSession
 from tailrace.tools.outgoing import Outgoing
+from tailrace.tools.redaction import redact
 from tailrace.tools.tool import Tool
 
 _SECRET_NAME = re.compile("key|token|secret|pass|auth|cookie|credential", re.IGNORECASE)
+logger = logging.getLogger(__name__)
+
+
+class Opened(NamedTuple):
+    tools: list[Tool]
+    unavailable: list[str]  # MCP servers
 
 
 class Toolbox:
@@ -20,24 +33,52 @@ class Toolbox:
         configs = {name: file.tools[name] for name in agent.tools if name in file.tools}
         self.stored = {name: value.text for name, value in agent.environment.items()}
         self.secrets = {*_secrets(agent.environment, [*configs.values()])}
-        self.http_tools = [
-            HttpTool(name, config, outgoing)
-            for name, config in configs.items()
-            if isinstance(config, HttpToolConfig)
-        ]
+        self.http_tools: list[HttpTool] = []
+        self.servers: list[McpServer] = []
+        hide = partial(redact, secrets=self.secrets)
+        for name, config in configs.items():
+            if isinstance(config, HttpToolConfig):
+                self.http_tools.append(HttpTool(name, config, outgoing))
+            else:
+                self.servers.append(McpServer(name, config, file.folder, Values(self.stored), hide))
+
+    async def prepare(self) -> None:
+        await asyncio.gather(*(server.prepare() for server in self.servers))
+
+    async def close(self) -> None:
+        await asyncio.gather(*(server.close() for server in self.servers))
 
     @asynccontextmanager
-    async def opened(self, overrides: Mapping[str, str]) -> AsyncIterator[list[Tool]]:
+    async def opened(self, overrides: Mapping[str, str]) -> AsyncIterator[Opened]:
         """The tools of one run."""
         values = Values(self.stored, overrides)
-        yield [tool.bound_to(values) for tool in self.http_tools]
+        opened = Opened([tool.bound_to(values) for tool in self.http_tools], [])
+        sessions = [McpSession(server, values) for server in self.servers]
+
+        async def tools_of(session: McpSession) -> list[Tool]:
+            try:
+                return await session.tools()
+            except ToolError as error:
+                opened.unavailable.append(name := session.server.name)
+                if error.message != session.server.problem:
+                    why = redact(error.message, [*self.secrets, *overrides.values()])
+                    logger.warning("A run goes on without tools.%s. %s", name, why)
+                return []
+
+        try:
+            for tools in await asyncio.gather(*map(tools_of, sessions)):
+                opened.tools.extend(tools)
+            yield opened
+        finally:
+            for session in sessions:
+                session.close()
 
 
 def _secrets(environment: Mapping[str, Template], tools: list[ToolConfig]) -> Iterator[str]:
     """What has a secret's name, and what is from the server's environment and is not a host."""
     origins = [tool.url.split_url()[0] for tool in tools if tool.url]
     hosts = {s.name for o in origins for s in [*o.slots("fixed"), *o.slots("variable")]}
-    in_tools = [pair for tool in tools for pair in tool.templates() if pair[0] != "command"]
+    in_tools = [pair for tool in tools for pair in tool.templates()]
     for key, template in [*environment.items(), *in_tools]:
         if key in hosts:
             continue
