@@ -4,9 +4,13 @@ checkpoints, approvals and fate."""
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 from langgraph.config import get_config
+from langgraph.runtime import get_runtime
 
 from tailrace.agents.agent import Agent, AgentOptions, RunScope
 from tailrace.agents.graph import graph_for_run
@@ -49,11 +53,17 @@ async def _delegate(agent: Agent, scope: RunScope, arguments: Json) -> str:
         raise ToolError("The argument `task` is required, as text.")
     if not agent.chats:
         raise ToolError(f"The graph {agent.name} cannot take a task: its state has no `messages`.")
-    config = get_config()
     try:
-        async with agent.context(scope) as context, graph_for_run(agent, config) as graph:
-            state = await graph.ainvoke({"messages": [HumanMessage(task)]}, context=context)
+        async with agent.context(scope) as context, graph_for_run(agent, get_config()) as graph:
+            asked = {"messages": [HumanMessage(task)]}
+            state = await graph.ainvoke(asked, _with_context(context), context=context)
     except ModelError as error:
         raise ToolError(f"The sub-agent {agent.name} failed. {error.message}") from None
     messages = convert_to_messages(dict(state or {}).get("messages", ()))
     return next((str(m.text) for m in reversed(messages) if isinstance(m, AIMessage)), "")
+
+
+def _with_context(context: Any) -> RunnableConfig:
+    """A subgraph whose context is empty would get its caller's, with the request's keys in it."""
+    config, runtime = get_config(), get_runtime().override(context=context)
+    return config | {"configurable": config["configurable"] | {CONFIG_KEY_RUNTIME: runtime}}

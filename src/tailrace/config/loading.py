@@ -33,8 +33,10 @@ def load_config(path: Path | None) -> Config:
     if path is None and not DEFAULT_PATH.exists():
         return Config()
     path = path or DEFAULT_PATH
+    # A langgraph.json holds only graphs, which are read where they are loaded.
+    tables = {} if path.suffix == ".json" else _read(path)
     try:
-        config = Config.model_validate(_read(path), context=_environment())
+        config = Config.model_validate(tables, context=_environment())
     except ValidationError as error:
         raise ConfigError("\n".join(f"{path}: {_explain(e)}" for e in error.errors())) from None
     config._path = path

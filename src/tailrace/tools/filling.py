@@ -40,20 +40,16 @@ class Values:
 
     def url(self, template: Template) -> str:
         origin, rest = template.split_url()
-        path, query = "", None
+        tail = ""
         for part in rest.parts:
-            if isinstance(part, Slot) and query is None:
-                path += escaped(self._in_path(part))
-            elif isinstance(part, Slot):
-                query += escaped(self._value(part))
-            elif query is None:
-                before, mark, after = quote(part, safe=_URL_SYNTAX).partition("?")
-                path, query = path + before, after if mark else None
+            if isinstance(part, str):
+                tail += quote(part, safe=_URL_SYNTAX)
             else:
-                query += quote(part, safe=_URL_SYNTAX)
+                tail += escaped(self._value(part) if "?" in tail else self._in_path(part))
+        path = tail.partition("?")[0]
         if _climbs(unquote(path)):
             raise ToolError("A value in the URL's path may not be `.` or `..`, or contain `../`.")
-        return self._origin(origin, bool(path)) + path + (f"?{query}" if query else "")
+        return self._origin(origin, before_path=bool(path)) + tail
 
     def json(self, value: object) -> object:
         """A string that is only `{argument}` stands for that argument, whatever its type."""
@@ -67,7 +63,7 @@ class Values:
             return self.arguments[slots[0].name]
         return self.text(value)
 
-    def _origin(self, template: Template, before_path: bool) -> str:
+    def _origin(self, template: Template, *, before_path: bool) -> str:
         try:
             url = URL(self.operators_text(template))
         except ValueError:
