@@ -2,10 +2,12 @@
 
 import json
 
+from tailrace.agents.agent import Agent
 from tailrace.agents.builtin import BuiltinAgent
 from tailrace.errors import ModelError
 from tailrace.http.auth import is_loopback
 from tailrace.http.protocol import Server
+from tailrace.jsontext import Json
 from tailrace.models.catalog import ModelId
 from tailrace.store import tokens
 
@@ -18,13 +20,14 @@ def banner(server: Server, port: int, *, demo: bool) -> str:
         lines.append("This is a demo: its answers are scripted, and no model is called.")
         lines.append(f"Its data is kept apart: give other commands --data {server.settings.data}.")
     agent, model = server.agents.get(), None
+    if len(names := server.agents.by_name) > 1 or agent.name != "agent":
+        others = (name for name in names if name != agent.name)
+        lines.append(", ".join([f"Agents: {agent.name} (default)", *others]))
     if isinstance(agent, BuiltinAgent):
         model = agent.model_id()
         lines += [f"Model: {model}", *_missing_keys(server, agent, model)]
     lines += _way_in(server)
-    if agent.chats:
-        lines += ["", "Try it:", _curl(server, url, model)]
-    return "\n".join(lines)
+    return "\n".join([*lines, "", "Try it:", _curl(server, url, agent, model)])
 
 
 def _way_in(server: Server) -> list[str]:
@@ -56,10 +59,13 @@ def _missing_keys(server: Server, agent: BuiltinAgent, model: ModelId) -> list[s
     return missing
 
 
-def _curl(server: Server, url: str, model: ModelId | None) -> str:
-    body = {"input": "What is LangGraph?", "thread_id": "first", "agent_type": "fast"}
+def _curl(server: Server, url: str, agent: Agent, model: ModelId | None) -> str:
+    path = "stream_agent"
+    body: Json = {"input": "What is LangGraph?", "thread_id": "first", "agent_type": "fast"}
     if model and model.provider != "anthropic":
         body["llm_provider"] = model.provider
+    if not agent.chats:
+        path, body = f"{agent.name}/invoke", {"input": {}}
     token = "" if server.auth.open_locally else ' -H "Authorization: Bearer $TAILRACE_TOKEN"'
     headers = f"-H 'Content-Type: application/json'{token}"
-    return f"  curl -N {url}/stream_agent {headers} -d '{json.dumps(body)}'"
+    return f"  curl -N {url}/{path} {headers} -d '{json.dumps(body)}'"

@@ -17,7 +17,10 @@ from tailrace.store import Database, tokens
 
 COOKIE = "tailrace_token"
 ALWAYS_NEEDS_TOKEN = "/v3/"
-_FORWARDING_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
+_FORWARDING_HEADERS = (
+    *("forwarded", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip", "via"),
+    *("x-envoy-external-address", "x-envoy-expected-rq-timeout-ms"),  # all that a sidecar may add
+)
 
 
 def is_loopback(host: str | None) -> bool:
@@ -117,7 +120,8 @@ def _is_local(request: Request) -> bool:
     if any(name in headers for name in _FORWARDING_HEADERS):
         return False
     urls = [f"//{headers.get('host', '')}", *headers.getlist("origin")]
+    # Both ends of the connection: mounted in another app, Tailrace does not know what is bound.
+    ends = [(request.scope.get(end) or [None])[0] for end in ("client", "server")]
     with suppress(ValueError):
-        hosts = [urlsplit(url).hostname for url in urls]
-        return all(map(is_loopback, [*hosts, request.client and request.client.host]))
+        return all(map(is_loopback, [*ends, *(urlsplit(url).hostname for url in urls)]))
     return False

@@ -1,9 +1,7 @@
 """Makes the user's message from what a client sent: text, content parts, file ids and URLs."""
 
 import asyncio
-import secrets
 from collections.abc import Sequence
-from hashlib import sha256
 from typing import Any, NamedTuple
 
 from fastapi import Request
@@ -13,21 +11,20 @@ from sqlalchemy import Connection
 from tailrace.agents.agent import Agent
 from tailrace.agents.attachments import inline, reference_to
 from tailrace.agents.builtin import BuiltinAgent
-from tailrace.config import Settings
 from tailrace.errors import InvalidRequest, TooLarge
 from tailrace.http.caller import Caller
 from tailrace.http.content_parts import Enclosed, Linked, Part, Uploaded, parse_parts, parse_url
 from tailrace.http.headers import keys_in
 from tailrace.http.protocol import Server
-from tailrace.jsontext import Json, dumps
-from tailrace.models.media import Intake, Room, media_type_of
+from tailrace.http.uploads import new_file
+from tailrace.jsontext import Json
+from tailrace.models.media import Intake, Room
 from tailrace.store import files
 from tailrace.store.files import File
 from tailrace.store.statements import ThreadKey
 from tailrace.tools.download import download
 
 MAX_ATTACHMENTS = 20
-LONGEST_FILE_NAME = 255
 
 
 class _Attachment(NamedTuple):
@@ -85,33 +82,6 @@ async def intake_of(
     models, model_id = server.resources.models, agent.model_id(model)
     chat = await models.get(model_id, keys_in(request))
     return Intake.of(model_id, chat, models.context_window(model_id, chat))
-
-
-def new_file(
-    settings: Settings, owner: str, name: str, data: bytes, thread: ThreadKey | None = None
-) -> File:
-    """The record of some bytes from a client. It reads them all, so call it in a thread."""
-    name = "".join(filter(str.isprintable, name.replace("\\", "/").rpartition("/")[2]))
-    name = name.strip()[-LONGEST_FILE_NAME:] or "file"
-    if not data:
-        raise InvalidRequest(f"The file {name!r} is empty.")
-    if len(data) > settings.max_file_bytes:
-        raise TooLarge(
-            f"The file {name!r} is over the limit of {settings.max_file_bytes:,} bytes "
-            "(TAILRACE_MAX_FILE_BYTES)."
-        )
-    digest = sha256(data).hexdigest()
-    # A message that is sent again must come out the same, to be known as a retry.
-    unique = sha256(dumps([thread, name, digest])).hexdigest() if thread else secrets.token_hex(16)
-    return File(
-        owner=owner,
-        id=f"file_{unique[:32]}",
-        digest=digest,
-        name=name,
-        media_type=media_type_of(data, name),
-        size=len(data),
-        thread_id=thread.thread_id if thread else None,
-    )
 
 
 async def _gather(

@@ -1,5 +1,17 @@
+"""Agentman's API: `/v3/agent/stream`, and the models and files that it speaks of."""
+
 from fastapi import APIRouter
 
-from tailrace.http.protocol import Protocol
+from tailrace.http.protocol import Protocol, Server
+from tailrace.protocols.v3 import files, models, stream
+from tailrace.protocols.v3.encoder import NAME, V3Encoder
 
-PROTOCOL = Protocol(lambda server: APIRouter())
+
+def routes(server: Server) -> APIRouter:
+    router = APIRouter(prefix="/v3/agent", tags=["v3"])
+    for part in stream, models, files:
+        part.add_routes(router, server)
+    return router
+
+
+PROTOCOL = Protocol(routes, {NAME: V3Encoder})

@@ -1,0 +1,210 @@
+"""A run's log as the events of `/v3/agent/stream`."""
+
+from collections.abc import Iterable
+
+from langchain_core.load import dumpd
+from langchain_core.messages import AIMessage, BaseMessage
+
+from tailrace.events import (
+    ApprovalRequested,
+    Event,
+    MessageFinished,
+    MessageStarted,
+    ModelCalled,
+    Place,
+    ReasoningDelta,
+    RunFinished,
+    TextDelta,
+    ToolArgumentsDelta,
+    ToolFinished,
+)
+from tailrace.http.encoder import Encoder, sse
+from tailrace.jsontext import Json, dumps
+from tailrace.protocols.chatagents.encoder import gap_after
+from tailrace.protocols.v3.failures import SUB_AGENT_ERROR, error_data
+from tailrace.runs.closing import STAND_IN
+from tailrace.runs.messages import from_fields
+from tailrace.runs.request import RunOptions
+from tailrace.store.runs import Run
+
+NAME = "v3"
+_CHUNK_CLASS = ["langchain", "schema", "messages", "AIMessageChunk"]
+
+
+class V3Encoder(Encoder):
+    """Without `debug`, a message is rebuilt from its text alone: nothing has to be stripped."""
+
+    heartbeat = b": keep-alive\n\ndata: \n\n"
+
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self._debug = bool(RunOptions.of(run).view.get("debug"))
+        self._count = 0
+        self._model = run.model
+        self._places: dict[str, Place] = {}  # of the open messages
+        self._templates: dict[str, bytes] = {}  # of their text chunks
+        self._call_ids: dict[str, list[str]] = {}  # of their tool calls
+        self._answered = ""  # the main agent's last text
+        self._sub_agents: dict[str, Place] = {}  # by the call that started each
+        self._after_failed_sub_agent = False
+        self._interrupts: list[Json] = []
+
+    def frames(self, event: Event) -> Iterable[bytes]:
+        if type(event) is TextDelta:
+            if template := self._templates.get(event.message_id):
+                return (self._token(template, event.text),)
+            return self._first_token(event)
+        match event:
+            case MessageStarted():
+                self._places[event.message_id] = event.place
+            case ReasoningDelta():
+                return self._reasoning(event)
+            case ToolArgumentsDelta() if self._debug:
+                return (self._arguments(event),)
+            case MessageFinished():
+                return self._message_finished(event)
+            case ToolFinished() if not event.paused:
+                return self._tool_finished(event)
+            case ModelCalled(place=Place(source=None)):
+                self._model = self.run.model or event.model
+            case ModelCalled() if event.place.source:
+                self._sub_agents[event.place.source.call_id] = event.place
+            case ApprovalRequested():
+                self._interrupts.append({"id": event.id, "value": event.value})
+            case RunFinished():
+                return self._ending(event)
+        return ()
+
+    def _token(self, template: bytes, text: str) -> bytes:
+        self._count += 1
+        quoted = dumps(text)
+        # `data` is JSON inside a JSON string, so its copy of the text is escaped once more.
+        return template % (
+            quoted,
+            quoted.replace(b"\\", b"\\\\").replace(b'"', b'\\"'),
+            self._count,
+        )
+
+    def _first_token(self, event: TextDelta) -> Iterable[bytes]:
+        place, frames = self._places[event.message_id], []
+        if place.source is None and (gap := gap_after(self._answered)):
+            # Clients join all of a turn's chunks. This one is part of no message.
+            frames.append(self._chunk(place, gap, {"content": gap}))
+        self._templates[event.message_id] = template = self._template(place, event.message_id)
+        return [*frames, self._token(template, event.text)]
+
+    def _template(self, place: Place, message_id: str) -> bytes:
+        """A text chunk with gaps for its text, that text again inside `data`, and its number."""
+        event = _chunk_event(place, "", {"content": "", "id": message_id})
+        event["metadata"] = self._metadata(place, "messages") | {"event_number": 0}
+        return (
+            sse(event)
+            .replace(b"%", b"%%")
+            .replace(b'"content_text":""', b'"content_text":%b', 1)
+            .replace(rb"\"content\":\"\"", rb"\"content\":%b", 1)
+            .replace(b'"event_number":0', b'"event_number":%d', 1)
+        )
+
+    def _reasoning(self, event: ReasoningDelta) -> Iterable[bytes]:
+        place = self._places[event.message_id]
+        fields = {"content": [{"type": "reasoning", "reasoning": event.text}]}
+        chunk = _chunk_event(place, "", fields | {"id": event.message_id})
+        if place.source:
+            chunk |= {"type": "thought", "content_text": event.text}
+        elif not self._debug:
+            return ()  # it often spells out the tool calls to come
+        return (self._numbered(chunk, place, "messages"),)
+
+    def _arguments(self, event: ToolArgumentsDelta) -> bytes:
+        call_ids = self._call_ids.setdefault(event.message_id, [])
+        piece: Json = {"type": "tool_call_chunk", "args": event.text}
+        if event.call_id not in call_ids:
+            # LangChain joins every string of a call's chunks, so these are sent only once.
+            call_ids.append(event.call_id)
+            piece |= {"id": event.call_id, "name": event.name}
+        pieces = [piece | {"index": call_ids.index(event.call_id)}]
+        fields = {"content": "", "id": event.message_id, "tool_call_chunks": pieces}
+        return self._chunk(self._places[event.message_id], "", fields)
+
+    def _message_finished(self, event: MessageFinished) -> Iterable[bytes]:
+        for by_message in self._places, self._templates, self._call_ids:
+            by_message.pop(event.message_id, None)
+        message = from_fields(event.message | {"id": event.message_id})
+        text = str(message.text)
+        if event.place.source is None:
+            self._answered = text or self._answered
+            self._after_failed_sub_agent &= event.cut_short
+        if not self._debug:
+            usage = event.message.get("usage_metadata")
+            message = AIMessage(text, id=event.message_id, usage_metadata=usage)
+        if not (text or self._debug):
+            return ()
+        return (self._message(message, event.place, cut_short=event.cut_short),)
+
+    def _tool_finished(self, event: ToolFinished) -> Iterable[bytes]:
+        frames = []
+        if (sub_agent := self._sub_agents.pop(event.call_id, None)) and event.failed:
+            self._after_failed_sub_agent = True
+            # Its caller goes on, so this is no `error`, which would end the stream.
+            if not event.message["response_metadata"].get(STAND_IN):
+                frames.append(
+                    self._chunk(sub_agent, "", {"content": ""}, error_code=SUB_AGENT_ERROR)
+                )
+        if self._debug:
+            frames.append(self._message(from_fields(event.message), event.place))
+        return frames
+
+    def _ending(self, event: RunFinished) -> Iterable[bytes]:
+        frames, usage = [], event.usage
+        if event.error:
+            after = self._after_failed_sub_agent
+            data = error_data(event.error, self.run.id, after_sub_agent=after, debug=self._debug)
+            if self._debug and event.status == "waiting":
+                data["interrupts"] = self._interrupts
+            frames.append(sse({"type": "error", "data": data}))
+        summary = {
+            "usage": {
+                "input_tokens": usage.input_tokens,
+                "output_tokens": usage.output_tokens,
+                "total_tokens": usage.total_tokens,
+            },
+            "duration_ms": max(round((event.at - self.run.created_at) * 1000), 0),
+            "model_name": self._model,
+            "total_events": self._count + len(frames) + 1,
+            "run_id": self.run.id,
+            "status": event.status,
+        }
+        return [*frames, sse({"type": "stream_complete", "metadata": summary})]
+
+    def _chunk(self, place: Place, text: str, fields: Json, **more: object) -> bytes:
+        return self._numbered(_chunk_event(place, text, fields), place, "messages", **more)
+
+    def _message(self, message: BaseMessage, place: Place, **more: object) -> bytes:
+        event = _event("langchain_message", type(message).__name__, message.text, dumpd(message))
+        more |= {"node_name": place.node, "is_sub_agent_response": place.source is not None}
+        return self._numbered(event, place, "updates", **more)
+
+    def _numbered(self, event: Json, place: Place, mode: str, **more: object) -> bytes:
+        self._count += 1
+        return sse(event | {"metadata": self._metadata(place, mode) | more})
+
+    def _metadata(self, place: Place, mode: str) -> Json:
+        metadata = {"event_number": self._count, "stream_mode": mode, "debug": self._debug}
+        if source := place.source:
+            return metadata | {"sub_agent_name": source.name, "tool_call_id": source.call_id}
+        return metadata
+
+
+def _chunk_event(place: Place, text: str, fields: Json) -> Json:
+    kind = "sub_agent_chunk" if place.source else "langchain_message_chunk"
+    serialized = {"lc": 1, "type": "constructor", "id": _CHUNK_CLASS, "kwargs": fields}
+    return _event(kind, "AIMessageChunk", text, serialized)
+
+
+def _event(kind: str, message_class: str, text: str, serialized: Json) -> Json:
+    return {
+        "type": kind,
+        "message_class": message_class,
+        "content_text": str(text),
+        "data": dumps(serialized).decode(),
+    }

@@ -1,0 +1,106 @@
+"""`POST /v3/agent/stream`."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import ConfigDict, Field
+
+from tailrace.agents.agent import AgentOptions, Secrets
+from tailrace.errors import TooLarge
+from tailrace.http.bodies import Body, Word
+from tailrace.http.caller import Caller
+from tailrace.http.headers import KEY_HEADERS, documented
+from tailrace.http.protocol import Server
+from tailrace.http.user_message import user_message
+from tailrace.jsontext import Json, dumps
+from tailrace.protocols.overrides import Overrides
+from tailrace.protocols.v3.encoder import NAME
+from tailrace.protocols.v3.models import AgentName, chosen_model, model_errors_as_refusals
+from tailrace.runs.request import RunOptions, RunRequest
+
+MAX_METADATA_BYTES = 16_384
+Level = Annotated[Literal["low", "medium", "high"] | None, Word]
+_LOOKS_SECRET = re.compile("key|token|secret|password|authorization|override", re.IGNORECASE)
+_HEADERS = dict.fromkeys(KEY_HEADERS.values(), "Used instead of the server's key, for this run.")
+
+
+class SessionMetadata(Body):
+    model_config = ConfigDict(extra="allow")
+
+    user_id: str | int | None = None
+    user_email_address: str | None = None
+    session_id: str | None = None
+    device_id: str | None = None
+    browser_language: str | None = None
+    browser_timezone: str | None = None
+    page_url: str | None = None
+    referer_url: str | None = None
+    geo_location: Any = None
+    custom_tags: Json | None = None
+
+    def metadata(self) -> Json:
+        """Other plain fields count too, unless one could be a secret in the wrong place."""
+        named = {name: getattr(self, name) for name in SessionMetadata.model_fields}
+        found = {name: value for name, value in named.items() if value is not None} | {
+            name: value
+            for name, value in (self.model_extra or {}).items()
+            if isinstance(value, str | int | float) and not _LOOKS_SECRET.search(name)
+        }
+        if len(dumps(found)) > MAX_METADATA_BYTES:
+            raise TooLarge(f"The metadata is over the limit of {MAX_METADATA_BYTES:,} bytes.")
+        return found
+
+
+class StreamRequest(SessionMetadata):
+    """Any other field with a string, number or boolean is stored as metadata."""
+
+    user_input: str | list[Any] = Field(description="The message: text, or content parts.")
+    conversation_id: str | None = Field(None, description="A new id, or none, starts a new one.")
+    model_name: str | None = Field(None, description="One of `/v3/agent/models`.")
+    attachment_file_ids: list[str] = Field(default_factory=list)
+    attachment_urls: list[str] = Field(default_factory=list)
+    debug: bool = Field(False, description="Keep tool calls, results and reasoning in the stream.")
+    reasoning_effort: Level = None
+    verbosity: Level = None
+    environment_overrides: Overrides
+    channel: Annotated[Literal["tester", "previewer"] | None, Word] = Field(
+        None, description="Prefer the drafts of skills."
+    )
+
+
+def add_routes(router: APIRouter, server: Server) -> None:
+    @router.post("/stream", response_class=Response, openapi_extra=documented(_HEADERS))
+    async def stream_v3(request: Request, body: StreamRequest, agent: AgentName = None) -> Response:
+        """Answer a message, as server-sent events in LangChain's format."""
+        chosen = Caller.of(request).pick_chat_agent(server.agents, agent)
+        metadata = body.metadata()
+        with model_errors_as_refusals():
+            options = AgentOptions(
+                model=chosen_model(server, request, chosen, body.model_name),
+                reasoning_effort=body.reasoning_effort,
+                verbosity=body.verbosity,
+                draft_skills=body.channel is not None,
+            )
+            message = await user_message(
+                server,
+                request,
+                chosen,
+                body.user_input,
+                thread_id=body.conversation_id,
+                model=options.model,
+                file_ids=body.attachment_file_ids,
+                urls=body.attachment_urls,
+                where="user_input",
+            )
+            run = RunRequest(
+                owner=Caller.of(request).owner,
+                agent=chosen.name,
+                protocol=NAME,
+                thread_id=body.conversation_id,
+                input={"messages": [message]},
+                options=RunOptions(agent=options, view={"debug": body.debug}),
+                secrets=Secrets(environment=body.environment_overrides),
+                metadata=metadata,
+            )
+            return await server.stream(request, run)
