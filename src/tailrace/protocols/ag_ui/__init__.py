@@ -1,5 +1,37 @@
-from fastapi import APIRouter
+"""The AG-UI protocol: `/ag-ui`."""
 
-from tailrace.http.protocol import Protocol
+from fastapi import APIRouter, Request, Response
 
-PROTOCOL = Protocol(lambda server: APIRouter())
+from tailrace.http.caller import Caller
+from tailrace.http.headers import documented
+from tailrace.http.protocol import Protocol, Server
+from tailrace.protocols.ag_ui import state
+from tailrace.protocols.ag_ui.encoder import NAME, AgUiEncoder
+from tailrace.protocols.ag_ui.request import RunAgentInput
+from tailrace.protocols.resent import reconcile
+from tailrace.runs.request import RunOptions
+
+
+def routes(server: Server) -> APIRouter:
+    router = APIRouter(prefix="/ag-ui", tags=["AG-UI"], default_response_class=Response)
+
+    @router.post("", openapi_extra=documented({}))
+    @router.post("/{agent}", openapi_extra=documented({}))
+    async def run_agent(
+        request: Request, body: RunAgentInput, agent: str | None = None
+    ) -> Response:
+        """Run the agent, as a stream of AG-UI events."""
+        chosen = Caller.of(request).pick_chat_agent(server.agents, agent)
+        chat, shown = body.chat(), state.shown_keys(chosen)
+        chat.state = state.writable(chosen, body.state)
+        options = RunOptions(
+            on_disconnect="cancel",  # `abortRun` only disconnects
+            capture=("values",) if shown else (),
+            view=body.view() | {"state_keys": shown},
+        )
+        return await reconcile.stream(server, request, chosen, chat, options)
+
+    return router
+
+
+PROTOCOL = Protocol(routes, {NAME: AgUiEncoder})

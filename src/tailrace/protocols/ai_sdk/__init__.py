@@ -1,5 +1,68 @@
-from fastapi import APIRouter
+"""The Vercel AI SDK's UI message stream: `/ai-sdk`."""
 
-from tailrace.http.protocol import Protocol
+from fastapi import APIRouter, Request, Response
 
-PROTOCOL = Protocol(lambda server: APIRouter())
+from tailrace.events import Event
+from tailrace.http.caller import Caller
+from tailrace.http.headers import documented
+from tailrace.http.protocol import Protocol, Server
+from tailrace.jsontext import Json
+from tailrace.protocols.ai_sdk.encoder import NAME, UIMessageEncoder
+from tailrace.protocols.ai_sdk.request import UIChatRequest
+from tailrace.protocols.resent import reconcile
+from tailrace.runs.request import RunOptions
+from tailrace.store import runs
+from tailrace.store.runs import Run
+
+_NOTHING_TO_RESUME: dict[int | str, Json] = {204: {"description": "There is nothing to resume."}}
+
+
+def routes(server: Server) -> APIRouter:
+    router = APIRouter(prefix="/ai-sdk", tags=["AI SDK"], default_response_class=Response)
+
+    @router.post("", openapi_extra=documented({}))
+    @router.post("/{agent}", openapi_extra=documented({}))
+    async def chat(request: Request, body: UIChatRequest, agent: str | None = None) -> Response:
+        """Answer a `useChat` request, as a UI message stream."""
+        chosen = Caller.of(request).pick_chat_agent(server.agents, agent)
+        options = RunOptions(view=body.view())
+        return await reconcile.stream(server, request, chosen, body.chat(), options)
+
+    @router.get("/{chat_id}/stream", responses=_NOTHING_TO_RESUME)
+    @router.get("/{agent}/{chat_id}/stream", responses=_NOTHING_TO_RESUME)
+    async def resume_chat(request: Request, chat_id: str, agent: str | None = None) -> Response:
+        """The answer that is under way, or one whose end nobody saw, from its start."""
+        run = await _last_run(server, request, chat_id, agent)
+        missed = run and run.log_kept and not run.delivered and run.status != "stopped"
+        if run is None or not (run.live or missed):
+            return Response(status_code=204)
+        return server.rejoin(run, encoder=UIMessageEncoder(run, await _resumed_by(server, run)))
+
+    @router.delete("/{chat_id}/stream", status_code=204)
+    @router.delete("/{agent}/{chat_id}/stream", status_code=204)
+    async def stop_chat(request: Request, chat_id: str, agent: str | None = None) -> None:
+        """Stop the answer that is under way. `useChat`'s `stop` only disconnects."""
+        if run := await _last_run(server, request, chat_id, agent):
+            await server.engine.cancel(run)
+            await server.engine.finished(run)
+
+    return router
+
+
+async def _last_run(server: Server, request: Request, chat: str, agent: str | None) -> Run | None:
+    caller = Caller.trusted(request)
+    name = caller.pick_chat_agent(server.agents, agent).name
+    run = await server.database.read(runs.last, caller.thread(chat))
+    return run if run and run.agent == name else None
+
+
+async def _resumed_by(server: Server, run: Run) -> list[Event]:
+    """What the turn said before it waited for approvals. A retry says all that again itself."""
+    events: list[Event] = []
+    while run.resumed_from and run.origin == run.id:
+        run = await server.database.read(runs.get, run.resumed_from)
+        events[:0] = [event async for event in server.engine.read(run).events()]
+    return events
+
+
+PROTOCOL = Protocol(routes, {NAME: UIMessageEncoder})

@@ -1,5 +1,103 @@
-from fastapi import APIRouter
+"""OpenAI's Chat Completions API, with one model for each agent: `/v1`."""
 
-from tailrace.http.protocol import Protocol
+import asyncio
+import time
 
-PROTOCOL = Protocol(lambda server: APIRouter())
+from fastapi import APIRouter, Request, Response
+
+from tailrace.agents.agent import Agent
+from tailrace.errors import NotFound
+from tailrace.events import Event
+from tailrace.http.bodies import json_response
+from tailrace.http.caller import Caller
+from tailrace.http.headers import documented
+from tailrace.http.protocol import Protocol, Server
+from tailrace.jsontext import Json
+from tailrace.protocols.openai.encoder import NAME, ChunkEncoder, completion, error_body
+from tailrace.protocols.openai.request import ChatCompletionRequest
+from tailrace.protocols.resent import reconcile
+from tailrace.protocols.resent.chat import Chat
+from tailrace.runs.reader import Reader
+from tailrace.runs.request import RunOptions
+
+THREAD_HEADER = "X-Thread-Id"
+OPEN_WEBUI_HEADER = "X-OpenWebUI-Chat-Id"
+# Open WebUI asks for titles, tags and follow-ups with the chat's id, in prompts that begin so.
+OPEN_WEBUI_TASK = "### Task:"
+_HEADERS = {THREAD_HEADER: "Keeps the conversation under this id. Without it, none is kept."}
+
+
+def routes(server: Server) -> APIRouter:
+    router = APIRouter(prefix="/v1", tags=["OpenAI"])
+    started_at = int(time.time())
+
+    def as_model(agent: Agent) -> Json:
+        return {"id": agent.name, "object": "model", "created": started_at, "owned_by": "tailrace"}
+
+    @router.get("/models")
+    async def list_models(request: Request) -> Json:
+        """The agents that the caller can chat with."""
+        agents = _usable_agents(server, request)
+        return {"object": "list", "data": [as_model(agent) for agent in agents]}
+
+    @router.get("/models/{model}")
+    async def get_model(request: Request, model: str) -> Json:
+        """One agent, as a model."""
+        return as_model(_agent(server, request, model))
+
+    @router.post("/chat/completions", response_class=Response, openapi_extra=documented(_HEADERS))
+    async def create_chat_completion(request: Request, body: ChatCompletionRequest) -> Response:
+        """Answer a conversation, whole or in chunks."""
+        agent, chat = _agent(server, request, body.model), _chat(request, body)
+        view = {"include_usage": body.stream_options.include_usage}
+        options = RunOptions(on_disconnect="cancel", view=view)
+        if body.stream:
+            return await reconcile.stream(server, request, agent, chat, options)
+        reader, run = await reconcile.start(server, request, agent, chat, options)
+        events = await _events_unless_left(request, reader)
+        response = json_response(*completion(run, events)) if events else Response()
+        # The SDK would retry a failure twice, and each retry could run the agent's tools again.
+        response.headers.update({"X-Run-Id": run.id, "X-Should-Retry": "false"})
+        return response
+
+    return router
+
+
+def _usable_agents(server: Server, request: Request) -> list[Agent]:
+    caller = Caller.of(request)
+    return [a for a in server.agents.by_name.values() if a.chats and caller.may_use(a.name)]
+
+
+def _agent(server: Server, request: Request, model: str) -> Agent:
+    if model and model not in server.agents.by_name:
+        names = ", ".join(agent.name for agent in _usable_agents(server, request))
+        raise NotFound(
+            f"There is no model called {model!r}. Name an agent: {names}.", code="model_not_found"
+        )
+    return Caller.of(request).pick_chat_agent(server.agents, model or None)
+
+
+def _chat(request: Request, body: ChatCompletionRequest) -> Chat:
+    chat = body.chat(request.headers.get(THREAD_HEADER, "").strip() or None)
+    is_task = chat.exchanges and chat.exchanges[-1].text.startswith(OPEN_WEBUI_TASK)
+    if chat.thread_id is None and not is_task:
+        chat.thread_id = request.headers.get(OPEN_WEBUI_HEADER, "").strip() or None
+        chat.whole = True
+    return chat
+
+
+async def _events_unless_left(request: Request, reader: Reader) -> list[Event]:
+    async def collect() -> list[Event]:
+        return [event async for event in reader.events()]
+
+    events, left = asyncio.create_task(collect()), asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([events, left], return_when=asyncio.FIRST_COMPLETED)
+        return events.result() if events.done() else []
+    finally:
+        events.cancel()
+        left.cancel()
+        reader.close()
+
+
+PROTOCOL = Protocol(routes, {NAME: ChunkEncoder}, {"/v1/": error_body})

@@ -1,0 +1,1 @@
+from tests.support.frontends import server, shop  # noqa: F401
