@@ -42,7 +42,7 @@ class Auth:
         sent = _keys_in(request)
         if token := next(filter(self._could_be_token, sent), None):
             return await self.caller_for_token(token)
-        if (cookie := request.cookies.get(COOKIE)) and not sent and _is_first_party(request):
+        if (cookie := request.cookies.get(COOKIE)) and not sent and is_first_party(request):
             # Cookies ignore the port, so this one may be from another server on the host.
             with suppress(Unauthorized):
                 return await self.caller_for_token(cookie)
@@ -100,7 +100,7 @@ def _keys_in(request: Request) -> list[str]:
     return [key.strip() for key in keys if key.strip()]
 
 
-def _is_first_party(request: Request) -> bool:
+def is_first_party(request: Request) -> bool:
     """From one of this server's own pages, or a visit to one.
 
     SameSite=Strict is not enough: a page on another port or subdomain is of the same site.

@@ -1,6 +1,7 @@
 """What every request passes before it reaches a route, so that no route can forget it."""
 
 from collections.abc import Collection
+from urllib.parse import urlencode
 
 from fastapi import Request, Response
 from starlette.middleware.cors import CORSMiddleware
@@ -78,9 +79,11 @@ class Gate:
 
     def _ask_for_token(self, request: Request, error: Unauthorized) -> Response:
         path = route_path(request.scope)
-        is_page = path in ("/", CONSOLE) or path.startswith(f"{CONSOLE}/")
+        is_page = path in ("/", "/docs", CONSOLE) or path.startswith(f"{CONSOLE}/")
         if is_page and request.method == "GET" and "text/html" in request.headers.get("accept", ""):
-            return RedirectResponse(request.scope.get("root_path", "") + SIGN_IN, 303)
+            query = request.scope["query_string"].decode("latin-1")
+            back = urlencode({"next": f"{path}?{query}" if query else path})
+            return RedirectResponse(f"{request.scope.get('root_path', '')}{SIGN_IN}?{back}", 303)
         response = self._errors.respond(request, error)
         response.headers["WWW-Authenticate"] = "Bearer"
         return response

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from langchain_core.load import dumpd
-from langchain_core.messages import AIMessage, BaseMessage
 
 from tailrace.events import (
     ApprovalRequested,
@@ -28,7 +27,6 @@ from tailrace.runs.request import RunOptions
 from tailrace.store.runs import Run
 
 NAME = "v3"
-_CHUNK_CLASS = ["langchain", "schema", "messages", "AIMessageChunk"]
 
 
 class V3Encoder(Encoder):
@@ -134,12 +132,16 @@ class V3Encoder(Encoder):
         if event.place.source is None:
             self._answered = text or self._answered
             self._after_failed_sub_agent &= event.cut_short
-        if not self._debug:
-            usage = event.message.get("usage_metadata")
-            message = AIMessage(text, id=event.message_id, usage_metadata=usage)
-        if not (text or self._debug):
+        if self._debug:
+            serialized = dumpd(message)
+        elif text:
+            usage = (
+                {"usage_metadata": used} if (used := event.message.get("usage_metadata")) else {}
+            )
+            serialized = _serialized("AIMessage", {"content": text, "id": event.message_id} | usage)
+        else:
             return ()
-        return (self._message(message, event.place, cut_short=event.cut_short),)
+        return (self._message(text, serialized, event.place, cut_short=event.cut_short),)
 
     def _tool_finished(self, event: ToolFinished) -> Iterable[bytes]:
         frames = []
@@ -151,7 +153,8 @@ class V3Encoder(Encoder):
                     self._chunk(sub_agent, "", {"content": ""}, error_code=SUB_AGENT_ERROR)
                 )
         if self._debug:
-            frames.append(self._message(from_fields(event.message), event.place))
+            result = from_fields(event.message)
+            frames.append(self._message(str(result.text), dumpd(result), event.place))
         return frames
 
     def _ending(self, event: RunFinished) -> Iterable[bytes]:
@@ -179,8 +182,8 @@ class V3Encoder(Encoder):
     def _chunk(self, place: Place, text: str, fields: Json, **more: object) -> bytes:
         return self._numbered(_chunk_event(place, text, fields), place, "messages", **more)
 
-    def _message(self, message: BaseMessage, place: Place, **more: object) -> bytes:
-        event = _event("langchain_message", type(message).__name__, message.text, dumpd(message))
+    def _message(self, text: str, serialized: Json, place: Place, **more: object) -> bytes:
+        event = _event("langchain_message", text, serialized)
         more |= {"node_name": place.node, "is_sub_agent_response": place.source is not None}
         return self._numbered(event, place, "updates", **more)
 
@@ -197,14 +200,19 @@ class V3Encoder(Encoder):
 
 def _chunk_event(place: Place, text: str, fields: Json) -> Json:
     kind = "sub_agent_chunk" if place.source else "langchain_message_chunk"
-    serialized = {"lc": 1, "type": "constructor", "id": _CHUNK_CLASS, "kwargs": fields}
-    return _event(kind, "AIMessageChunk", text, serialized)
+    return _event(kind, text, _serialized("AIMessageChunk", fields))
 
 
-def _event(kind: str, message_class: str, text: str, serialized: Json) -> Json:
+def _serialized(message_class: str, fields: Json) -> Json:
+    """What `dumpd` makes, without its cost or its empty lists of tool calls."""
+    path = ["langchain", "schema", "messages", message_class]
+    return {"lc": 1, "type": "constructor", "id": path, "kwargs": fields}
+
+
+def _event(kind: str, text: str, serialized: Json) -> Json:
     return {
         "type": kind,
-        "message_class": message_class,
-        "content_text": str(text),
+        "message_class": serialized["id"][-1],
+        "content_text": text,
         "data": dumps(serialized).decode(),
     }
