@@ -5,10 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tailrace.config import Settings
+    from tailrace.models.standalone import chat_model
     from tailrace.web.app import create_app
 
-__all__ = ["Settings", "create_app"]
-_MODULES = {"Settings": "tailrace.config", "create_app": "tailrace.web.app"}
+__all__ = ["Settings", "chat_model", "create_app"]
+_MODULES = {
+    "Settings": "tailrace.config",
+    "chat_model": "tailrace.models.standalone",
+    "create_app": "tailrace.web.app",
+}
 
 
 def __getattr__(name: str) -> Any:
@@ -16,3 +21,7 @@ def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
     return getattr(import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

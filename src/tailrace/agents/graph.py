@@ -1,24 +1,22 @@
 """A user's own graph as an agent."""
 
-import inspect
 from collections.abc import AsyncIterator
-from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
-    AsyncExitStack,
-    asynccontextmanager,
-    nullcontext,
-)
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import is_dataclass
 from typing import Any, Literal
 
-from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.graph import StateGraph
+from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
+from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
+from langgraph.channels.transcript import TranscriptChannel
+from langgraph.graph import StateGraph, add_messages
 from langgraph.pregel import Pregel
+from pydantic import BaseModel
 
 from tailrace.agents.agent import Agent, AgentOptions, RunScope, Secrets
+from tailrace.agents.factory import Factory
 from tailrace.agents.imports import showing_traceback
 from tailrace.agents.runnable import as_graph
-from tailrace.errors import ConfigError
+from tailrace.errors import ConfigError, InvalidRequest
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -26,8 +24,8 @@ Graph = Pregel[Any, Any, Any, Any]
 class GraphAgent:
     """`source` is a graph, a builder, a Runnable, or a factory of one of those.
 
-    A factory is called once, on the server's event loop. One that takes a config is also called
-    for each run; the first graph then serves for schemas and for reading and repairing state.
+    A factory is called by `prepare`. One that takes a config is also called for each run; its
+    first graph then serves only for schemas, and for reading and repairing state.
     """
 
     graph: Graph
@@ -40,81 +38,114 @@ class GraphAgent:
         self.recovery: Literal["journal", "checkpoint", "none"] = (
             "checkpoint" if resume_after_crash else "none"
         )
-        self.chats = False
+        self.chats = True  # until the graph is known
         self.runnable: Runnable[Any, Any] | None = None  # the original, if it is not a graph
-        self._source = source
         self._held = AsyncExitStack()
-        self._per_run = _is_factory(source) and _takes_config(source)
-        if not _is_factory(source):
+        self._factory: Factory | None = None
+        if callable(source) and not isinstance(source, Runnable):
+            self._factory = Factory(name, source)
+        else:
             self._adopt(source)
 
     async def prepare(self) -> None:
-        if _is_factory(self._source):
+        if self._factory:
             with showing_traceback(f"The factory of the graph {self.name!r} failed"):
-                made = await self._make({"configurable": {}}, self._held)
+                made = await self._factory.make(self._held)
+                if self._factory.is_per_run:
+                    await self.close()
             self._adopt(made)
 
     async def close(self) -> None:
+        """From the task that called `prepare`: a factory may hold a task group open."""
         await self._held.aclose()
 
     def model_for(self, options: AgentOptions, secrets: Secrets) -> None:
         """The graph picks its own models."""
+        self._context_from(options.context)
 
     def context(self, scope: RunScope) -> AbstractAsyncContextManager[Any]:
-        # A context class whose fields all have defaults is built even if the request has none.
-        asked = scope.options.context
-        return nullcontext({} if asked is None and self.graph.context_schema else asked)
+        return nullcontext(self._context_from(scope.options.context))
 
     @asynccontextmanager
-    async def for_run(self, config: RunnableConfig) -> AsyncIterator[Graph]:
+    async def for_run(self, config: RunnableConfig, context: object) -> AsyncIterator[Graph]:
         async with AsyncExitStack() as held:
-            yield self._compile(await self._make(config, held)) if self._per_run else self.graph
+            if self._factory and self._factory.is_per_run:
+                yield self._compile(await self._factory.make(held, config, context))
+            else:
+                yield self.graph
 
-    async def _make(self, config: RunnableConfig, held: AsyncExitStack) -> object:
-        factory: Any = self._source
-        made = factory(config) if self._per_run else factory()
-        if inspect.isawaitable(made):
-            made = await made
-        if isinstance(made, AbstractAsyncContextManager):
-            return await held.enter_async_context(made)
-        return held.enter_context(made) if isinstance(made, AbstractContextManager) else made
+    def _context_from(self, asked: dict[str, Any] | None) -> object:
+        """With nothing asked, a context class still gives its defaults, if it has them all."""
+        schema: Any = self.graph.context_schema
+        if not (
+            isinstance(schema, type) and (is_dataclass(schema) or issubclass(schema, BaseModel))
+        ):
+            return {} if asked is None and schema else asked
+        try:
+            return schema(**asked or {})
+        except (TypeError, ValueError) as error:
+            if not asked:
+                return None
+            raise InvalidRequest(f"`context` does not fit {schema.__name__}: {error}") from None
 
     def _adopt(self, made: object) -> None:
         self.graph = self._compile(made)
-        self.chats = "messages" in self.graph.channels
-        if isinstance(made, Runnable) and not isinstance(made, Pregel):
+        self.chats = _chats(self.graph)
+        if isinstance(made, Runnable) and not isinstance(_unbound(made), Pregel):
             self.runnable = made
 
     def _compile(self, made: object) -> Graph:
         if isinstance(made, StateGraph):
             with showing_traceback(f"The graph {self.name!r} does not compile"):
-                return made.compile()
-        if isinstance(made, Pregel):
-            # Each run brings Tailrace's checkpointer.
-            return made if made.checkpointer is None else made.copy({"checkpointer": None})
-        if isinstance(made, Runnable):
-            return as_graph(made)
-        raise ConfigError(
-            f"The graph {self.name!r} is of the type {type(made).__name__}. Name a compiled graph, "
-            "a StateGraph, a LangChain Runnable, or a function that returns one."
-        )
+                made = made.compile()
+        if not isinstance(made, Runnable):
+            raise ConfigError(
+                f"The graph {self.name!r} is of the type {type(made).__name__}. Name a compiled "
+                "graph, a StateGraph, a LangChain Runnable, or a function that returns one."
+            )
+        graph = _unbound(made)
+        return _on_our_store(graph) if isinstance(graph, Pregel) else as_graph(made)
 
 
 def original_runnable(agent: Agent) -> Runnable[Any, Any] | None:
     return agent.runnable if isinstance(agent, GraphAgent) else None
 
 
-def graph_for_run(agent: Agent, config: RunnableConfig) -> AbstractAsyncContextManager[Graph]:
-    return agent.for_run(config) if isinstance(agent, GraphAgent) else nullcontext(agent.graph)
+def graph_for_run(
+    agent: Agent, config: RunnableConfig, context: object = None
+) -> AbstractAsyncContextManager[Graph]:
+    if isinstance(agent, GraphAgent):
+        return agent.for_run(config, context)
+    return nullcontext(agent.graph)
 
 
-def _is_factory(source: object) -> bool:
-    return callable(source) and not isinstance(source, Runnable)
+def _unbound(made: Runnable[Any, Any]) -> Runnable[Any, Any]:
+    """`graph.with_types(...)`, as LangServe's users write, is still a graph."""
+    if isinstance(made, RunnableBinding) and isinstance(made.bound, Pregel) and not made.kwargs:
+        return made.bound.with_config(made.config)
+    return made
 
 
-def _takes_config(factory: Any) -> bool:
-    first = next(iter(inspect.signature(factory).parameters.values()), None)
-    if first is None or first.kind not in (first.POSITIONAL_ONLY, first.POSITIONAL_OR_KEYWORD):
-        return False
-    is_config = first.name == "config" or "RunnableConfig" in str(first.annotation)
-    return is_config or first.default is first.empty
+def _chats(graph: Graph) -> bool:
+    builder = getattr(graph, "builder", None)
+    takes = builder.schemas[builder.input_schema] if builder else graph.input_channels
+    return "messages" in graph.channels and "messages" in takes
+
+
+def _on_our_store(graph: Graph) -> Graph:
+    """A copy that leaves storage to the checkpointer that each run brings.
+
+    That checkpointer stores any list as its differences. So `messages` needs no channel that
+    does the same, and keeps the conversation out of the checkpoint to do it.
+    """
+    channels = dict(graph.channels)
+    if isinstance(messages := channels.get("messages"), DeltaChannel | TranscriptChannel):
+        channels["messages"] = BinaryOperatorAggregate(list, _reducer_of(messages))
+    return graph.copy({"checkpointer": None, "channels": channels})
+
+
+def _reducer_of(channel: object) -> Any:
+    of_batch: Any = getattr(channel, "reducer", add_messages)
+    if getattr(of_batch, "__module__", None) == add_messages.__module__:
+        return add_messages
+    return lambda messages, write: of_batch(messages, [write])

@@ -23,6 +23,8 @@ def import_target(target: str, folder: Path) -> object:
         raise ConfigError(f"{target!r} names no graph. Write `file.py:attr` or `module:attr`.")
     make_importable(folder := folder.resolve())
     is_file, path = where.endswith(".py"), (folder / where).resolve()
+    if not (is_file or all(part.isidentifier() for part in where.split("."))):
+        raise ConfigError(f"{where} is neither a Python file nor the name of a module.")
     if is_file and not path.is_file():
         raise ConfigError(f"There is no file {path}, which {target!r} names.")
     with showing_traceback(f"{where} could not be imported"):

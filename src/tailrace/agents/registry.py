@@ -1,40 +1,80 @@
 """Builds the agents that the configuration describes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dotenv import load_dotenv
 
+from tailrace.agents import langgraph_json
 from tailrace.agents.agent import Agent, Agents
 from tailrace.agents.builtin import BuiltinAgent, Resources
 from tailrace.agents.graph import GraphAgent
 from tailrace.agents.imports import import_target
-from tailrace.config import AgentConfig
+from tailrace.config import Config, check_agent_name
 
 
-def load_agents(resources: Resources, graphs: Mapping[str, object]) -> Agents:
-    """`graphs` are objects or targets. They win over `--graph`, which wins over the files."""
-    settings, config = resources.settings, resources.config
-    given: dict[str, object] = {**settings.graphs, **graphs}
-    beside_config = settings.config.parent if settings.config else Path()
-    agents: dict[str, Agent] = {}
-    for name in {**config.agents, **given}:
-        section = config.agents.get(name)
-        if name in given:
-            kept = section if section and section.graph else AgentConfig()
-            agents[name] = _graph_agent(name, given[name], Path(), kept)
-        elif section and section.graph:
-            agents[name] = _graph_agent(name, section.graph, beside_config, section)
-        elif section:
-            agents[name] = BuiltinAgent(name, section, resources)
+@dataclass(frozen=True)
+class _Wanted:
+    source: object  # a graph, or the `file.py:attr` that names one
+    folder: Path = Path()
+    description: str = ""
+    resume_after_crash: bool = False
+
+
+def load_agents(resources: Resources, graphs: Mapping[str, object] | None = None) -> Agents:
+    """`graphs` are added to those of `--graph`. A graph replaces a built-in agent of its name."""
+    config = resources.config
+    wanted = _wanted_graphs(config, {**resources.settings.graphs, **(graphs or {})})
+    names = [*map(check_agent_name, {**config.agents, **wanted})]
+    config.check_references(names)
+    if any(isinstance(each.source, str) for each in wanted.values()):
+        # A graph's own libraries look for their keys in the process's environment.
+        load_dotenv(".env", encoding="utf-8-sig")
+    agents: dict[str, Agent] = {
+        name: _load(name, wanted[name])
+        if name in wanted
+        else BuiltinAgent(name, config.agents[name], resources)
+        for name in names
+    }
     return Agents(agents, config.default_agent)
 
 
-def _graph_agent(name: str, source: object, folder: Path, section: AgentConfig) -> GraphAgent:
-    if isinstance(source, str):
-        # The graph's own libraries look for their keys in the process's environment.
-        load_dotenv(".env", encoding="utf-8-sig")
-        source = import_target(source, folder)
+def _wanted_graphs(config: Config, given: Mapping[str, object]) -> dict[str, _Wanted]:
+    """Those that are given win over `tailrace.toml`, which wins over `langgraph.json`."""
+    wanted = {
+        name: _Wanted(entry.path, project.parent, entry.description or "")
+        for project in _projects(config, given)
+        for name, entry in langgraph_json.open_project(project).items()
+    }
+    for name, section in config.agents.items():
+        if section.graph:
+            wanted[name] = _Wanted(
+                section.graph, config.folder, section.description, section.resume_after_crash
+            )
+    for name, source in given.items():
+        if not _names_project(source):
+            wanted[name] = replace(wanted.get(name, _Wanted(source)), source=source, folder=Path())
+    return wanted
+
+
+def _projects(config: Config, given: Mapping[str, object]) -> Iterator[Path]:
+    if config.path.suffix == ".json":
+        yield config.path
+    elif not given and (found := config.folder / langgraph_json.FILE_NAME).exists():
+        yield found
+    yield from (Path(str(source)) for source in given.values() if _names_project(source))
+
+
+def _names_project(source: object) -> bool:
+    return isinstance(source, str) and source.endswith(".json") and ":" not in Path(source).name
+
+
+def _load(name: str, wanted: _Wanted) -> GraphAgent:
+    source = wanted.source
     return GraphAgent(
-        name, source, description=section.description, resume_after_crash=section.resume_after_crash
+        name,
+        import_target(source, wanted.folder) if isinstance(source, str) else source,
+        description=wanted.description,
+        resume_after_crash=wanted.resume_after_crash,
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from typing import Any
+from uuid import uuid4
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 from langgraph.types import Overwrite
@@ -41,16 +42,35 @@ def from_fields(fields: Json) -> BaseMessage:
     )
 
 
-def written_by(update: Any) -> Iterator[BaseMessage]:
-    """The messages in a node's update, in any form that `add_messages` takes."""
-    for part in update if isinstance(update, list) else [update]:
-        value = part.get("messages") if isinstance(part, dict) else None
-        value = value.value if isinstance(value, Overwrite) else value
-        for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, BaseMessage):
-                yield item
-            elif isinstance(item, dict | tuple):
-                try:
-                    yield from convert_to_messages([item])
-                except (ValueError, KeyError, NotImplementedError):
-                    continue
+class Writes:
+    """Finds the messages in a graph's updates, in any form that `add_messages` takes."""
+
+    def __init__(self) -> None:
+        self._converted: dict[int, tuple[object, BaseMessage]] = {}  # by the item's identity
+
+    def messages_in(self, update: Any) -> Iterator[BaseMessage]:
+        for part in update if isinstance(update, list) else [update]:
+            value = part.get("messages") if isinstance(part, dict) else None
+            value = value.value if isinstance(value, Overwrite) else value
+            items = value if isinstance(value, list) else [value]
+            for item in items:
+                if isinstance(item, BaseMessage):
+                    yield item
+                elif isinstance(item, dict | tuple):
+                    yield from self._convert(item, may_be_old=len(items) > 1)
+
+    def held_by(self, state: object) -> list[BaseMessage]:
+        fields = state if isinstance(state, dict) else {"messages": getattr(state, "messages", ())}
+        messages = [*self.messages_in(fields)]
+        for message in messages:
+            message.id = message.id or str(uuid4())
+        return messages
+
+    def _convert(self, item: Any, *, may_be_old: bool) -> Iterator[BaseMessage]:
+        """Another reducer leaves a dict or tuple as it is, and a node may return it again."""
+        if not (may_be_old and id(item) in self._converted):
+            try:
+                self._converted[id(item)] = item, convert_to_messages([item])[0]
+            except (ValueError, KeyError, NotImplementedError):
+                return
+        yield self._converted[id(item)][1]

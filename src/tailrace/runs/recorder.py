@@ -9,8 +9,8 @@ from uuid import UUID, uuid4
 
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall, ToolMessage
 from langchain_core.outputs import LLMResult
-from langgraph.constants import TAG_NOSTREAM
-from langgraph.types import Interrupt
+from langgraph.constants import START, TAG_NOSTREAM
+from langgraph.types import Command, Interrupt
 
 from tailrace.events import (
     ApprovalRequested,
@@ -26,9 +26,11 @@ from tailrace.events import (
 from tailrace.jsontext import Json, plain
 from tailrace.models.lane import LaneHandler
 from tailrace.runs.closing import cut_short
+from tailrace.runs.delegation import Delegation, Delegations
 from tailrace.runs.log import Log
-from tailrace.runs.messages import usage_of, written_by
+from tailrace.runs.messages import Writes, usage_of
 from tailrace.runs.model_call import ModelCall
+from tailrace.runs.unwritten import Unwritten
 
 T = TypeVar("T")
 
@@ -39,7 +41,7 @@ class Recorder(LaneHandler):
     run_inline = True
 
     def __init__(self, log: Log) -> None:
-        self.messages: dict[str | None, BaseMessage] = {}  # this run's, by id
+        self.messages: dict[str | None, BaseMessage] = {}  # this run's, by their ids in the log
         self.results: dict[str, ToolMessage] = {}  # of tools that have returned, by call id
         self.paused = False
         self._log: Log | None = log
@@ -49,8 +51,13 @@ class Recorder(LaneHandler):
         self._model_calls: dict[UUID, ModelCall] = {}
         self._asked: dict[str, ToolCall] = {}
         self._started: dict[str, Place] = {}
-        self._sources: dict[UUID | None, tuple[Source, Namespace]] = {}  # of spans inside a tool
-        self._sub_agents: dict[Namespace, Source] = {}
+        self._delegations = Delegations()
+        self._writes = Writes()
+        self._logged_as: dict[str, str | None] = {}  # ids in the log, by those in the state
+        self._unwritten = Unwritten()
+        self._of_sub_agents: set[str | None] = set()
+        self._knows_state = False
+        self._abandoned = False
 
     def emit(self, event: Event) -> None:
         if get_ident() != self._loop_thread:
@@ -82,40 +89,44 @@ class Recorder(LaneHandler):
     def announce(self, messages: Iterable[BaseMessage], place: Place) -> None:
         """Log the messages that have not been logged yet."""
         for message in messages:
-            message.id = message.id or str(uuid4())
-            if message.id in self._seen:
-                if message.id in self.messages:
-                    self.messages[message.id] = message
-                continue
-            if isinstance(message, AIMessage):
-                ModelCall(self.emit, place).finish(message)
-            elif isinstance(message, ToolMessage):
-                self._finish_tool(message, place)
-            self._keep(message)
+            id = message.id = message.id or str(uuid4())
+            if place.source is None and id in self._of_sub_agents:
+                self._pass_on(message, place)
+            elif id in self._seen:
+                if id in self._logged_as or id in self.messages:
+                    self._take_as_written(message, self._logged_as.get(id, id))
+            elif echoed := self._unwritten.echoed_by(message, place.source):
+                self._take_as_written(message, echoed.id)
+            else:
+                self._say(message, place)
 
     def take_update(self, namespace: Namespace, updates: Json) -> None:
+        around = self._delegations.around_graph(namespace)
         for node, update in updates.items():
             if node == "__interrupt__":
                 self._pause(update)
-            elif node != "__metadata__":
-                place = Place(node, namespace, self._sub_agents.get(namespace))
-                self.announce(written_by(update), place)
+            elif node != "__metadata__" and not (around and around.hidden):
+                place = Place(node, namespace, around and around.source)
+                self.announce(self._writes.messages_in(update), place)
+                self.messages.update((aside.id, aside) for aside in self._unwritten.asides(place))
                 self.emit(StepFinished(time.time(), place))
 
     def listener(self, run_id: UUID) -> ModelCall | None:
         return self._model_calls.get(run_id)
 
     def on_chat_model_start(self, *_: Any, run_id: UUID, **span: Any) -> None:
+        self._halt_if_abandoned()
         tags, metadata = span.get("tags") or (), span.get("metadata") or {}
         self._model_calls[run_id] = ModelCall(
-            None if TAG_NOSTREAM in tags else self.emit,
-            self._place(span),
+            None if self._hides(span) else self.emit,
+            self._delegations.place(span),
             span_id=str(run_id),
             tags=tuple(tag for tag in tags if not tag.startswith("seq:step:")),
             model=f"{metadata.get('ls_provider')}:{metadata.get('ls_model_name')}",
         )
 
     def on_llm_new_token(self, *_: Any, run_id: UUID, **details: Any) -> None:
+        self._halt_if_abandoned()
         chunk = getattr(details.get("chunk"), "message", None)
         if isinstance(chunk, AIMessageChunk) and (call := self._model_calls.get(run_id)):
             call.take_chunk(chunk)
@@ -126,7 +137,8 @@ class Recorder(LaneHandler):
             if isinstance(message, AIMessage):
                 call.finish(message)
                 if call.spoke:
-                    self._keep(message)
+                    self._keep(message, call.place)
+                    self._unwritten.add(message, call.place)
             self._account(call, message)
 
     def on_llm_error(self, *_: Any, run_id: UUID, **__: Any) -> None:
@@ -135,31 +147,43 @@ class Recorder(LaneHandler):
                 self._cut_short(call)
             self._account(call, None)
 
-    def on_tool_start(self, *_: Any, run_id: UUID, **span: Any) -> None:
-        call = self._asked.get(span.get("tool_call_id") or "")
-        if call is None:
-            self.on_chain_start(run_id=run_id, **span)
-            return
-        place = self._place(span)
-        self._start_tool(call, place)
-        self._sources[run_id] = Source(call["name"], call["id"] or ""), place.namespace
+    def on_tool_start(self, tool: Json | None, *_: Any, run_id: UUID, **span: Any) -> None:
+        self._halt_if_abandoned()
+        name, around = (tool or {}).get("name") or "", self._delegations.around(span)
+        place, call = self._delegations.place(span), self._call_for(name, span)
+        if call and not (around and around.hidden):
+            self._start_tool(call, place)
+            source = Source(call["name"], call["id"] or "")
+        else:
+            source = place.source or Source(name, span.get("tool_call_id") or str(run_id))
+        self._delegations.enter_tool(run_id, Delegation(source, place.namespace, self._hides(span)))
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
-        self._sources.pop(run_id, None)
-        if isinstance(output, ToolMessage):
-            self.results[output.tool_call_id] = output
+        tool = self._delegations.leave(run_id)
+        update = output.update if isinstance(output, Command) else {"messages": output}
+        if tool and not tool.hidden and isinstance(output, Command | ToolMessage):
+            results = (m for m in Writes().messages_in(update) if isinstance(m, ToolMessage))
+            self.results.update((result.tool_call_id, result) for result in results)
 
-    def on_chain_start(self, *_: Any, run_id: UUID, **span: Any) -> None:
-        if inherited := self._sources.get(span.get("parent_run_id")):
-            self._sources[run_id] = inherited
-            source, callers_namespace = inherited
-            if (namespace := self._place(span).namespace) != callers_namespace:
-                self._sub_agents[namespace] = source
+    def on_chain_start(self, _: Any, state: Any = None, *, run_id: UUID, **span: Any) -> None:
+        self._halt_if_abandoned()
+        self._delegations.enter(run_id, span)
+        if not self._knows_state and self._delegations.place(span).node not in ("", START):
+            # Only the first node's state has ids for the messages that came as dicts.
+            self._knows_state = True
+            self._seen.update(message.id for message in self._writes.held_by(state))
+
+    def on_retriever_start(self, *_: Any, run_id: UUID, **span: Any) -> None:
+        self._delegations.enter(run_id, span)
 
     def on_chain_end(self, *_: Any, run_id: UUID, **__: Any) -> None:
-        self._sources.pop(run_id, None)
+        self._delegations.leave(run_id)
 
-    on_chain_error = on_tool_error = on_chain_end
+    def on_chain_error(self, *_: Any, run_id: UUID, **span: Any) -> None:
+        self._delegations.leave(run_id)
+        self._abandoned |= span.get("parent_run_id") is None
+
+    on_tool_error = on_retriever_end = on_retriever_error = on_chain_end
 
     # A handler that has these two makes a model stream even when it is only invoked.
 
@@ -169,15 +193,48 @@ class Recorder(LaneHandler):
     def tap_output_iter(self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
         return output
 
-    def _place(self, span: Json) -> Place:
-        metadata = span.get("metadata") or {}
-        *namespace, _ = metadata.get("langgraph_checkpoint_ns", "").split("|")
-        source, _ = self._sources.get(span.get("parent_run_id"), (None, ()))
-        return Place(metadata.get("langgraph_node", ""), tuple(namespace), source)
+    def _halt_if_abandoned(self) -> None:
+        """A thread cannot be cancelled, so it is stopped here. LangChain lets this error pass."""
+        if self._abandoned and get_ident() != self._loop_thread:
+            raise asyncio.CancelledError
 
-    def _keep(self, message: BaseMessage) -> None:
+    def _hides(self, span: Json) -> bool:
+        around = self._delegations.around(span)
+        return TAG_NOSTREAM in (span.get("tags") or ()) or bool(around and around.hidden)
+
+    def _call_for(self, name: str, span: Json) -> ToolCall | None:
+        """A node that runs tools by itself may give them only their arguments."""
+        if call_id := span.get("tool_call_id"):
+            return self._asked.get(call_id)
+        waiting = (call for id, call in [*self._asked.items()] if id not in self._started)
+        asked = name, span.get("inputs")
+        return next((call for call in waiting if (call["name"], call["args"]) == asked), None)
+
+    def _say(self, message: BaseMessage, place: Place) -> None:
+        if isinstance(message, AIMessage):
+            ModelCall(self.emit, place).finish(message)
+        elif isinstance(message, ToolMessage):
+            self._finish_tool(message, place)
+        self._keep(message, place)
+
+    def _keep(self, message: BaseMessage, place: Place) -> None:
         self.messages[message.id] = message
         self.recall([message])
+        if place.source:
+            self._of_sub_agents.add(message.id)
+
+    def _pass_on(self, message: BaseMessage, place: Place) -> None:
+        """A sub-agent's message has been put in the main conversation, which has not heard it."""
+        self._of_sub_agents.remove(message.id)
+        self._say(again := message.model_copy(update={"id": str(uuid4())}), place)
+        self._take_as_written(message, again.id)
+
+    def _take_as_written(self, message: BaseMessage, logged_as: str | None) -> None:
+        """The transcript gets a message as the state has it, with any later edit."""
+        self.messages[logged_as] = message
+        self._logged_as[message.id or ""] = logged_as
+        self._seen.add(message.id)
+        self._unwritten.remove(logged_as)
 
     def _account(self, call: ModelCall, message: BaseMessage | None) -> None:
         usage = usage_of(message)
