@@ -4,7 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 from uuid import uuid4
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    ToolMessage,
+    convert_to_messages,
+    message_chunk_to_message,
+)
 from langgraph.types import Overwrite
 
 from tailrace.events import Usage
@@ -55,22 +61,23 @@ class Writes:
             items = value if isinstance(value, list) else [value]
             for item in items:
                 if isinstance(item, BaseMessage):
-                    yield item
+                    # On the graph's own object, so that it is known when it is written again.
+                    item.id = item.id or str(uuid4())
+                    yield message_chunk_to_message(item)
                 elif isinstance(item, dict | tuple):
                     yield from self._convert(item, may_be_old=len(items) > 1)
 
-    def held_by(self, state: object) -> list[BaseMessage]:
+    def held_by(self, state: object) -> Iterator[BaseMessage]:
         fields = state if isinstance(state, dict) else {"messages": getattr(state, "messages", ())}
-        messages = [*self.messages_in(fields)]
-        for message in messages:
-            message.id = message.id or str(uuid4())
-        return messages
+        return self.messages_in(fields)
 
     def _convert(self, item: Any, *, may_be_old: bool) -> Iterator[BaseMessage]:
         """Another reducer leaves a dict or tuple as it is, and a node may return it again."""
         if not (may_be_old and id(item) in self._converted):
             try:
-                self._converted[id(item)] = item, convert_to_messages([item])[0]
+                [message] = convert_to_messages([item])
             except (ValueError, KeyError, NotImplementedError):
                 return
+            message.id = message.id or str(uuid4())
+            self._converted[id(item)] = item, message
         yield self._converted[id(item)][1]

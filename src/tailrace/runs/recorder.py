@@ -7,7 +7,14 @@ from threading import get_ident
 from typing import Any, TypeVar
 from uuid import UUID, uuid4
 
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, ToolCall, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    ToolCall,
+    ToolMessage,
+    message_chunk_to_message,
+)
 from langchain_core.outputs import LLMResult
 from langgraph.constants import START, TAG_NOSTREAM
 from langgraph.types import Command, Interrupt
@@ -134,6 +141,7 @@ class Recorder(LaneHandler):
     def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
         if call := self._model_calls.pop(run_id, None):
             message = getattr(response.generations[0][0], "message", None)
+            message = message and message_chunk_to_message(message)
             if isinstance(message, AIMessage):
                 call.finish(message)
                 if call.spoke:
