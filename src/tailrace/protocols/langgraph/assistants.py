@@ -1,0 +1,159 @@
+"""`/assistants` and `/info`. Each agent is one assistant, whose id is its name."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from importlib.metadata import version
+from typing import Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from langgraph.pregel import Pregel
+from pydantic import BaseModel, Field, create_model
+
+from tailrace.agents.agent import Agent
+from tailrace.agents.graph import Graph
+from tailrace.errors import InvalidRequest
+from tailrace.http.bodies import Body, json_response
+from tailrace.http.caller import Caller
+from tailrace.http.protocol import Server
+from tailrace.jsontext import Json, plain
+from tailrace.protocols.langgraph.shapes import selected, timestamp
+from tailrace.store.search import contains
+
+ASSISTANT = "/assistants/{assistant_id}"
+
+
+class AssistantFilter(Body):
+    graph_id: str | None = None
+    name: str = Field("", description="A part of the name, in any case.")
+    metadata: Json = Field({})
+
+
+class AssistantSearch(AssistantFilter):
+    limit: int = Field(10, ge=1, le=1000)
+    offset: int = Field(0, ge=0)
+    sort_order: Literal["asc", "desc"] = Field("asc", description="By name.")
+    select: list[str] | None = None
+
+
+def add_routes(router: APIRouter, server: Server) -> None:
+    started = timestamp(time.time())
+    info = {
+        "version": version("tailrace"),
+        "langgraph_py_version": version("langgraph"),
+        "flags": {"assistants": True, "crons": False, "langsmith": False, "strict_resume": True},
+        "host": {"kind": "self-hosted"},
+    }
+
+    def picked(request: Request, assistant_id: str) -> Agent:
+        return Caller.of(request).pick_agent(server.agents, assistant_id)
+
+    def matching(request: Request, wanted: AssistantFilter) -> list[Json]:
+        caller, agents = Caller.of(request), sorted(server.agents.by_name.items())
+        shapes = (
+            _assistant_shape(agent, started)
+            for name, agent in agents
+            if caller.may_use(name)
+            and wanted.graph_id in (None, name)
+            and wanted.name.lower() in name.lower()
+        )
+        return [shape for shape in shapes if contains(shape["metadata"], wanted.metadata)]
+
+    @router.get("/info")
+    async def get_server_info() -> Response:
+        return json_response(info)
+
+    @router.post("/assistants/search")
+    async def search_assistants(request: Request, body: AssistantSearch) -> Response:
+        found = matching(request, body)[:: 1 if body.sort_order == "asc" else -1]
+        end = body.offset + body.limit
+        response = json_response([selected(a, body.select) for a in found[body.offset : end]])
+        if end < len(found):
+            response.headers["X-Pagination-Next"] = str(end)
+        return response
+
+    @router.post("/assistants/count")
+    async def count_assistants(request: Request, body: AssistantFilter) -> int:
+        return len(matching(request, body))
+
+    @router.get(ASSISTANT)
+    async def get_assistant(request: Request, assistant_id: str) -> Response:
+        return json_response(_assistant_shape(picked(request, assistant_id), started))
+
+    @router.get(f"{ASSISTANT}/graph")
+    async def get_assistant_graph(
+        request: Request, assistant_id: str, xray: str = "false"
+    ) -> Response:
+        """`xray` is true, or the depth to which subgraphs are drawn."""
+        depth = int(xray) if xray.isdecimal() and len(xray) < 4 else xray.lower() == "true"
+        graph = picked(request, assistant_id).graph
+        try:
+            drawn = await graph.aget_graph(xray=depth)
+        except NotImplementedError:
+            raise InvalidRequest("LangGraph cannot draw this graph.") from None
+        return json_response(plain(drawn.to_json()))
+
+    @router.get(f"{ASSISTANT}/schemas")
+    async def get_assistant_schemas(request: Request, assistant_id: str) -> Response:
+        """A schema that JSON Schema cannot express is null."""
+        agent = picked(request, assistant_id)
+        return json_response(await asyncio.to_thread(_schemas, agent.name, agent.graph))
+
+    @router.get(f"{ASSISTANT}/subgraphs")
+    @router.get(f"{ASSISTANT}/subgraphs/{{namespace}}")
+    async def get_assistant_subgraphs(
+        request: Request, assistant_id: str, namespace: str | None = None, recurse: bool = False
+    ) -> Response:
+        """Each subgraph's schemas, by its namespace."""
+        agent = picked(request, assistant_id)
+        found = agent.graph.get_subgraphs(namespace=namespace, recurse=recurse)
+        return json_response(
+            {
+                name: await asyncio.to_thread(_schemas, agent.name, graph)
+                for name, graph in found
+                if isinstance(graph, Pregel)
+            }
+        )
+
+
+def _assistant_shape(agent: Agent, started: str) -> Json:
+    return {
+        "assistant_id": agent.name,
+        "graph_id": agent.name,
+        "name": agent.name,
+        "description": agent.description or None,
+        "config": {},
+        "context": {},
+        "metadata": {"created_by": "system"},
+        "version": 1,
+        "created_at": started,
+        "updated_at": started,
+    }
+
+
+def _schemas(graph_id: str, graph: Graph) -> Json:
+    context = _if_expressible(graph.get_context_jsonschema)
+    return {
+        "graph_id": graph_id,
+        "input_schema": _if_expressible(graph.get_input_jsonschema),
+        "output_schema": _if_expressible(graph.get_output_jsonschema),
+        "state_schema": _if_expressible(lambda: _state_schema(graph)),
+        "config_schema": context,
+        "context_schema": context,
+    }
+
+
+def _state_schema(graph: Graph) -> Json:
+    if isinstance(graph.stream_channels_asis, str):  # a function's state is its output
+        return graph.get_output_jsonschema()
+    keys = graph.stream_channels_list
+    fields: Json = {key: (graph.channels[key].ValueType, None) for key in keys}
+    model: type[BaseModel] = create_model("State", **fields)
+    return model.model_json_schema()
+
+
+def _if_expressible(schema: Callable[[], Json | None]) -> Any:
+    try:
+        return plain(schema())
+    except Exception:  # a state may hold any class, and pydantic fails on those in many ways
+        return None

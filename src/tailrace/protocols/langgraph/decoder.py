@@ -1,0 +1,203 @@
+"""Turns the body of a request into what the engine should run."""
+
+import re
+from typing import Any, Literal
+
+import msgspec
+from fastapi import Request
+from langchain_core.messages import BaseMessage
+from langgraph.constants import END
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from tailrace.agents.agent import AgentOptions
+from tailrace.agents.builtin import BuiltinAgent
+from tailrace.errors import Conflict, InvalidRequest
+from tailrace.http.caller import Caller
+from tailrace.http.protocol import Server
+from tailrace.http.user_message import user_message
+from tailrace.protocols.client_messages import with_parsed_messages
+from tailrace.protocols.langgraph.encoder import NAME
+from tailrace.protocols.langgraph.history import may_repeat, news_in
+from tailrace.protocols.langgraph.run_body import RunBody
+from tailrace.protocols.langgraph.view import CAPTURED_MODES, INSPECTING_MODES, View
+from tailrace.protocols.resent.alignment import fork_point
+from tailrace.protocols.resent.reconcile import FROM_A_PAGE
+from tailrace.runs.admission import new_id
+from tailrace.runs.request import OnDisconnect, RunOptions, RunRequest, messages_in
+from tailrace.runs.thread_state import ThreadState
+from tailrace.store import runs, search, turns
+from tailrace.store.runs import Run
+from tailrace.store.statements import ThreadKey
+
+Delivery = Literal["stream", "wait", "background"]
+_INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
+
+
+class Decoder:
+    def __init__(
+        self, server: Server, request: Request, thread_id: str | None, body: RunBody
+    ) -> None:
+        self._server = server
+        self._request = request
+        self._body = body
+        self._caller = Caller.of(request)
+        self._agent = self._caller.pick_agent(server.agents, body.assistant_id)
+        self._stateless = thread_id is None and body.on_completion == "delete"
+        self._thread = self._caller.thread(new_id() if thread_id is None else thread_id)
+        self._is_new = thread_id is None
+        self._continues = body.input is None or body.command is not None
+
+    async def decode(self, delivery: Delivery) -> RunRequest:
+        body = self._body
+        self._check()
+        if not self._is_new and body.if_not_exists == "reject":
+            await self._server.thread_for(self._caller, self._thread.thread_id)
+        run = RunRequest(
+            owner=self._caller.owner,
+            agent=self._agent.name,
+            protocol=NAME,
+            thread_id=None if self._is_new else self._thread.thread_id,
+            input=body.command.for_graph() if body.command else with_parsed_messages(body.input),
+            options=self._options(delivery),
+            metadata=body.metadata,
+            strategy=body.multitask_strategy or "wait",
+            # Whoever names a strategy or a checkpoint, or leaves a run to itself, means a new one.
+            same_content_is_retry=not (
+                body.multitask_strategy or body.at or delivery == "background"
+            ),
+        )
+        state = ThreadState(self._server.database, self._agent, self._thread)
+        base = messages_in((await state.at(body.at)).values) if body.at else None
+        if self._continues:
+            await self._go_on(run)
+        elif self._agent.chats:
+            await self._take_messages(run, base)
+        return run
+
+    def _check(self) -> None:
+        body = self._body
+        body.refuse_unsupported()
+        if body.command and body.input:
+            raise InvalidRequest("Send `input` or `command`, not both.")
+        if unknown := sorted(body.nodes - {*self._agent.graph.nodes, END}):
+            raise InvalidRequest(f"The agent {self._agent.name!r} has no node {unknown[0]!r}.")
+        inspects = body.at or INSPECTING_MODES.intersection(body.stream_mode)
+        if self._continues or inspects or body.multitask_strategy == "rollback":
+            Caller.trusted(self._request)
+
+    def _options(self, delivery: Delivery) -> RunOptions:
+        body = self._body
+        view = View(
+            stream_mode=tuple(dict.fromkeys(body.stream_mode or ["values"])),
+            stream_subgraphs=body.stream_subgraphs,
+            multitask_strategy=body.multitask_strategy or "enqueue",
+            last_turn_only=self._caller.shared and not self._stateless,
+        )
+        capture = {*CAPTURED_MODES.intersection(view.stream_mode)}
+        if delivery != "stream":
+            capture.add("values")
+        if not (body.stream_subgraphs or isinstance(self._agent, BuiltinAgent)):
+            capture.add("updates")  # they tell which of a subgraph's messages reach its parent
+        on_disconnect: OnDisconnect = "continue" if body.stream_resumable else "grace"
+        config = body.config.model_copy(update={"metadata": body.metadata | body.config.metadata})
+        return RunOptions(
+            agent=AgentOptions(config=config.for_graph(), context=body.context),
+            on_disconnect=(
+                "continue" if delivery == "background" else body.on_disconnect or on_disconnect
+            ),
+            capture=tuple(sorted(capture)),
+            view=msgspec.to_builtins(view),
+            stateless=self._stateless,
+            fork_from=body.at,
+            interrupt_before=body.interrupt_before,
+            interrupt_after=body.interrupt_after,
+        )
+
+    async def _go_on(self, run: RunRequest) -> None:
+        """A turn goes on with the options that it began with, unless these say otherwise."""
+        command, asked = self._body.command, run.options.agent
+        last = await self._server.database.read(runs.last, self._thread)
+        if command and command.resume is not None and not self._body.at:
+            run.resumes = _waiting_for(command.resume, last).id
+        elif last is None and command is None:
+            raise InvalidRequest("This conversation has no run to go on with. Send an `input`.")
+        if last:
+            began = RunOptions.of(last).agent
+            merged = replace(
+                began, config=began.config | asked.config, context=asked.context or began.context
+            )
+            run.options = replace(run.options, agent=merged)
+
+    async def _take_messages(self, run: RunRequest, base: list[BaseMessage] | None) -> None:
+        """`base` is the conversation at the checkpoint, if the request names one."""
+        messages = messages_in(run.input)
+        if isinstance(self._agent, BuiltinAgent):
+            messages = self._without_instructions(run, messages)
+        if self._caller.shared and [m.type for m in messages[-1:]] != ["human"]:
+            raise InvalidRequest("With this token, the last message must be the user's.")
+        if any(message.type == "remove" for message in messages):
+            Caller.trusted(self._request)
+        if base is not None:
+            messages = news_in(messages, base, seen=set()).messages
+        elif may_repeat(messages) and not self._is_new:
+            messages = await self._without_repeats(run, messages)
+        if isinstance(self._agent, BuiltinAgent):
+            run.input = {"messages": await self._fit_for_model(messages)}
+        elif messages_in(run.input):
+            run.input = run.input | {"messages": messages}
+
+    def _without_instructions(
+        self, run: RunRequest, messages: list[BaseMessage]
+    ) -> list[BaseMessage]:
+        """Providers take a system message only at the start, so these join the agent's own."""
+        if text := "\n\n".join(str(m.text) for m in messages if m.type == "system").strip():
+            asked = replace(
+                run.options.agent, instructions=FROM_A_PAGE * self._caller.shared + text
+            )
+            run.options = replace(run.options, agent=asked)
+        return [message for message in messages if message.type != "system"]
+
+    async def _without_repeats(self, run: RunRequest, sent: list[BaseMessage]) -> list[BaseMessage]:
+        transcript, own = await self._server.database.read(_transcript, self._thread)
+        stored = [message for turn in transcript for message in turn.messages]
+        seen = {m.id for turn in transcript if turn.number in own for m in turn.messages}
+        kept, new = news_in(sent, stored, seen)
+        fork_from, held = fork_point(transcript, kept)
+        run.options = replace(run.options, fork_from=fork_from)
+        return [*stored[held:kept], *new]
+
+    async def _fit_for_model(self, messages: list[BaseMessage]) -> list[BaseMessage]:
+        if not messages:
+            raise InvalidRequest(
+                'There is no new message. Send an `input` such as {"messages": '
+                '[{"type": "human", "content": "Hi"}]}.'
+            )
+        # The thread that is kept after a threadless run has no id yet to store files under.
+        thread_id = None if self._is_new else self._thread.thread_id
+        for message in messages:
+            if message.type == "human":
+                made = await user_message(
+                    self._server, self._request, self._agent, message.content, thread_id=thread_id
+                )
+                message.content = made.content
+        return messages
+
+
+def _waiting_for(answer: Any, last: Run | None) -> Run:
+    """LangGraph would drop an answer that nothing waits for, and report success."""
+    if last is None or last.status != "waiting":
+        raise Conflict("This conversation is not waiting for an answer.")
+    pending = [interrupt["id"] for interrupt in last.interrupts]
+    by_id = isinstance(answer, dict) and all(map(_INTERRUPT_ID.fullmatch, answer))
+    if by_id and not (answer and answer.keys() <= {*pending}):
+        raise Conflict(f"`command.resume` must name interrupts that are waiting: {pending}.")
+    if not by_id and len(pending) > 1:
+        raise InvalidRequest(
+            f"Several interrupts are waiting. Answer them by id in `command.resume`: {pending}."
+        )
+    return last
+
+
+def _transcript(connection: Connection, thread: ThreadKey) -> tuple[list[turns.Turn], set[int]]:
+    return turns.transcript(connection, thread), search.turns_through(connection, thread, NAME)

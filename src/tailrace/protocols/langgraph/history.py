@@ -1,0 +1,87 @@
+"""Finds what is new in an input, for a client that sends earlier messages again.
+
+An input is an update to the state, so messages are added unless the thread shows them to be old.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from tailrace.protocols.langgraph.encoder import NAME
+from tailrace.protocols.resent.alignment import SENT_BY, align
+from tailrace.protocols.resent.chat import Chat
+
+
+class News(NamedTuple):
+    kept: int  # this many of the thread's messages stand; fewer than all is a fork
+    messages: list[BaseMessage]
+
+
+def may_repeat(sent: Sequence[BaseMessage]) -> bool:
+    return len(sent) > 1 or any(message.id for message in sent)
+
+
+def news_in(sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str | None]) -> News:
+    """`seen` has the ids of the messages that came through this protocol.
+
+    A history that lacks one of those was edited. The client never had the others.
+    """
+    places = {message.id: place for place, message in enumerate(stored)}
+    if any(message.id in places and message.type != "remove" for message in sent):
+        return _by_id(sent, stored, places, seen)
+    said = {_gist(message) for message in stored}
+    repeats = any(_gist(m) in said for m in sent[:-1] if m.type in ("human", "ai") and m.text)
+    if repeats and sent[-1].type == "human":
+        return _by_text(sent, stored, seen)
+    return News(len(stored), [m for m in sent if m.type != "system" or _gist(m) not in said])
+
+
+def _by_id(
+    sent: list[BaseMessage],
+    stored: list[BaseMessage],
+    places: dict[str | None, int],
+    seen: set[str | None],
+) -> News:
+    known = [(i, places[m.id]) for i, m in enumerate(sent) if m.id in places and m.type != "remove"]
+    for index, place in known:
+        asks_again = index == len(sent) - 1 and sent[index].type == "human"
+        if asks_again or not _stands(sent[index], stored[place]):
+            return News(place, sent[index:])
+    index, place = known[-1]
+    later = stored[place + 1 :]
+    # A client may keep its own copy of an answer, with no id or another.
+    answers = {_gist(message) for message in later if message.type != "human"}
+    removals = [message for message in sent[:index] if message.type == "remove"]
+    new = [*removals, *(m for m in sent[index + 1 :] if _gist(m) not in answers)]
+    lacking = (p for p, m in enumerate(later, place + 1) if m.type == "human" and m.id in seen)
+    return News(next(lacking, len(stored)), new)
+
+
+def _by_text(sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str | None]) -> News:
+    chat = Chat(NAME, None)
+    for message in sent:
+        if message.type == "human":
+            chat.add_question(str(message.text), [])
+        elif message.type == "ai":
+            chat.add_reply(str(message.text))
+    marked = [
+        HumanMessage(m.content, response_metadata={SENT_BY: NAME})
+        if m.type == "human" and m.id in seen
+        else m
+        for m in stored
+    ]
+    found = align(chat, marked)
+    questions = [index for index, message in enumerate(sent) if message.type == "human"]
+    start = questions[found.known] if found.kept else 0
+    return News(found.kept, [*found.revised, *sent[start:]])
+
+
+def _stands(sent: BaseMessage, stored: BaseMessage) -> bool:
+    """A client that left early has only the start of an answer."""
+    theirs, ours = _gist(sent), _gist(stored)
+    return theirs == ours or (sent.type == "ai" and ours.startswith(theirs))
+
+
+def _gist(message: BaseMessage) -> str:
+    return f"{message.type} {''.join(message.text.split())}"

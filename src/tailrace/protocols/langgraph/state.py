@@ -1,0 +1,147 @@
+"""A thread's state, its history, and updates to it."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from langgraph.types import StateUpdate
+from pydantic import BeforeValidator, Field
+
+from tailrace.http.bodies import Body, json_response
+from tailrace.http.caller import Caller
+from tailrace.http.protocol import Server
+from tailrace.jsontext import Json
+from tailrace.protocols.client_messages import with_parsed_messages
+from tailrace.protocols.langgraph.shapes import THREAD, checkpoint_shape, selected, state_shape
+from tailrace.runs.state_update import update_state
+from tailrace.runs.thread_state import ThreadState
+
+CheckpointId = Annotated[str, Field(pattern=r"^[\w-]{0,64}$")]
+Selection = Annotated[list[str] | None, Query()]
+
+
+class Checkpoint(Body):
+    checkpoint_id: CheckpointId | None = None
+    checkpoint_ns: str = Field(default="", description="A subgraph's namespace.")
+
+
+class AtCheckpoint(Body):
+    checkpoint: Checkpoint = Checkpoint()
+    checkpoint_id: CheckpointId | None = None
+
+    @property
+    def at(self) -> str | None:
+        return self.checkpoint.checkpoint_id or self.checkpoint_id or None
+
+
+class StateQuery(AtCheckpoint):
+    subgraphs: bool = False
+    select: list[str] | None = None
+
+
+def _id_in(sent: Any) -> Any:
+    """Python sends an id or a checkpoint, and JS a config."""
+    address = sent.get("configurable", sent) if isinstance(sent, dict) else sent
+    return address.get("checkpoint_id") if isinstance(address, dict) else address
+
+
+class HistoryQuery(AtCheckpoint):
+    limit: int = Field(default=10, ge=1, le=1000)
+    before: Annotated[CheckpointId | None, BeforeValidator(_id_in)] = None
+    metadata: Json | None = None
+    select: list[str] | None = None
+
+
+class Update(Body):
+    values: Any = None
+    as_node: str | None = Field(None, description="By default, the node that ran last.")
+
+    def for_graph(self) -> StateUpdate:
+        return StateUpdate(with_parsed_messages(self.values, "values"), self.as_node)
+
+
+class UpdateAtCheckpoint(Update, AtCheckpoint):
+    pass
+
+
+async def state_for(
+    server: Server, caller: Caller, thread_id: str, namespace: str = ""
+) -> ThreadState:
+    thread = await server.thread_for(caller, thread_id)
+    agent = caller.pick_agent(server.agents, thread.agent)
+    return ThreadState(server.database, agent, thread.key, namespace)
+
+
+def add_routes(router: APIRouter, server: Server) -> None:
+    async def opened(request: Request, thread_id: str, where: AtCheckpoint) -> ThreadState:
+        caller = Caller.trusted(request)
+        return await state_for(server, caller, thread_id, where.checkpoint.checkpoint_ns)
+
+    @router.post(f"{THREAD}/state/checkpoint")
+    async def get_state_at_checkpoint(
+        request: Request, thread_id: str, body: StateQuery
+    ) -> Response:
+        state = await opened(request, thread_id, body)
+        found = await state.at(body.at, subgraphs=body.subgraphs)
+        return json_response(_selected(state_shape(found), body.select))
+
+    @router.get(f"{THREAD}/state")
+    async def get_state(
+        request: Request, thread_id: str, subgraphs: bool = False, select: Selection = None
+    ) -> Response:
+        query = StateQuery(subgraphs=subgraphs, select=select)
+        return await get_state_at_checkpoint(request, thread_id, query)
+
+    @router.get(f"{THREAD}/state/{{checkpoint_id}}")
+    async def get_state_by_checkpoint_id(
+        request: Request,
+        thread_id: str,
+        checkpoint_id: CheckpointId,
+        subgraphs: bool = False,
+        select: Selection = None,
+    ) -> Response:
+        query = StateQuery(checkpoint_id=checkpoint_id, subgraphs=subgraphs, select=select)
+        return await get_state_at_checkpoint(request, thread_id, query)
+
+    @router.post(f"{THREAD}/state")
+    async def update_thread_state(
+        request: Request, thread_id: str, body: UpdateAtCheckpoint
+    ) -> Response:
+        """Refused while a run is live. An update of an earlier checkpoint forks the thread."""
+        state = await opened(request, thread_id, body)
+        address = await update_state(server.engine, state, [[body.for_graph()]], body.at)
+        checkpoint = checkpoint_shape(address)
+        # Python's client reads the first, and JS's the second.
+        return json_response({"checkpoint": checkpoint, "configurable": checkpoint} | checkpoint)
+
+    @router.post(f"{THREAD}/history")
+    async def get_history(request: Request, thread_id: str, body: HistoryQuery) -> Response:
+        """Newest first, over all branches. With a checkpoint's id, that state alone."""
+        state = await opened(request, thread_id, body)
+        if body.at:
+            found = [await state.at(body.at)]
+        else:
+            found = await state.history(
+                limit=body.limit, before=body.before, metadata=body.metadata
+            )
+        # Every state holds the whole conversation.
+        return await asyncio.to_thread(
+            lambda: json_response([_selected(state_shape(each), body.select) for each in found])
+        )
+
+    @router.get(f"{THREAD}/history")
+    async def get_history_by_query(
+        request: Request,
+        thread_id: str,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 10,
+        before: CheckpointId | None = None,
+    ) -> Response:
+        return await get_history(request, thread_id, HistoryQuery(limit=limit, before=before))
+
+
+def _selected(state: Json, names: list[str] | None) -> Json:
+    """`values.KEY` picks one key of the values."""
+    keys = [name.removeprefix("values.") for name in names or () if name.startswith("values.")]
+    if keys and names and "values" not in names and isinstance(state["values"], dict):
+        return selected(state, names) | {"values": selected(state["values"], keys)}
+    return selected(state, names)

@@ -1,0 +1,66 @@
+"""What one reader wants to see of a run, and may."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from tailrace.jsontext import Json
+from tailrace.protocols.langgraph.shapes import STEP_FAILED
+from tailrace.runs.request import RunOptions
+from tailrace.store.runs import Run
+
+Mode = Literal[
+    "values",
+    "updates",
+    "messages-tuple",
+    "messages",
+    "custom",
+    "tools",
+    "tasks",
+    "checkpoints",
+    "debug",
+]
+INSPECTING_MODES = frozenset({"tasks", "checkpoints", "debug"})
+CAPTURED_MODES = INSPECTING_MODES | {"values", "updates"}  # any run's log can give the others
+
+
+class View(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
+    """The defaults are for a run that another protocol started."""
+
+    stream_mode: tuple[Mode, ...] = ("messages-tuple", "custom")
+    stream_subgraphs: bool = False
+    multitask_strategy: str = "enqueue"
+    last_turn_only: bool = False  # for a token that may not read a conversation back
+
+    @staticmethod
+    def of(run: Run) -> "View":
+        return msgspec.convert(RunOptions.of(run).view, View)
+
+    def shown(self, mode: str, data: Any) -> Any:
+        """A captured item, less what this reader must not see."""
+        if not isinstance(data, dict):
+            return data
+        if mode in INSPECTING_MODES:
+            return _without_error_text(data)
+        if not self.last_turn_only:
+            return data
+        if mode == "updates":
+            return {node: _last_turn(update) for node, update in data.items()}
+        return _last_turn(data)
+
+
+def _last_turn(state: Any) -> Any:
+    if not (isinstance(state, dict) and isinstance(messages := state.get("messages"), list)):
+        return state
+    asked = (i for i, m in enumerate(messages) if isinstance(m, dict) and m.get("type") == "human")
+    rest = {key: value for key, value in state.items() if key != "summary"}
+    return rest | {"messages": messages[max(asked, default=0) :]}
+
+
+def _without_error_text(item: Json) -> Json:
+    changes: Json = {"error": STEP_FAILED} if item.get("error") else {}
+    if "payload" in item:
+        changes["payload"] = _without_error_text(item["payload"])
+    if "tasks" in item:
+        changes["tasks"] = [_without_error_text(task) for task in item["tasks"]]
+    return item | changes
