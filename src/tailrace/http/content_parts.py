@@ -1,8 +1,9 @@
 """A message's content parts, in the spelling of any client that is served."""
 
-import binascii
 from base64 import b64decode
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import unquote_to_bytes
 
 from tailrace.http.errors import Unprocessable
@@ -30,7 +31,10 @@ class Linked:
 
 @dataclass(frozen=True)
 class Enclosed:
-    data: bytes
+    """A file inside the request. Decoding it is left for a thread, since it may be large."""
+
+    payload: str
+    decode: Callable[[str], bytes]
     name: str = ""
 
 
@@ -50,7 +54,7 @@ def parse_url(url: str, where: str, name: str = "") -> Linked | Enclosed:
         return Linked(url, name)
     header, _, payload = url.partition(",")
     is_base64 = header.lower().endswith(";base64")
-    return Enclosed(_decoded(payload, where) if is_base64 else unquote_to_bytes(payload), name)
+    return Enclosed(payload, partial(_base64, where) if is_base64 else unquote_to_bytes, name)
 
 
 def _part(part: object, where: str) -> Part:
@@ -79,17 +83,18 @@ def _file(part: Json, where: str) -> Uploaded | Linked | Enclosed:
     if file_id := first("file_id"):
         return Uploaded(file_id)
     if form in ("text", "text-plain") and (text := first("text", "data")):
-        return Enclosed(text.encode(), name)
+        return Enclosed(text, str.encode, name)
     if data := first("base64", "data", "file_data", "value", "url", "image_url", "file_url"):
-        is_url = ":" in data[:32] or data == first("url", "image_url", "file_url")
-        return parse_url(data, where, name) if is_url else Enclosed(_decoded(data, where), name)
+        if ":" in data[:32] or data == first("url", "image_url", "file_url"):
+            return parse_url(data, where, name)
+        return Enclosed(data, partial(_base64, where), name)
     if file_id := first("id"):
         return Uploaded(file_id)
     raise Unprocessable(f"`{where}` needs a `file_id`, a `url`, or the content in `base64`.")
 
 
-def _decoded(text: str, where: str) -> bytes:
+def _base64(where: str, text: str) -> bytes:
     try:
         return b64decode("".join(text.split()), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise Unprocessable(f"`{where}` is not valid base64.") from None

@@ -51,7 +51,7 @@ async def user_message(
     `thread_id`, get them inline. `where` is the content's name in the request, for errors.
     """
     parts = [part for part in parse_parts(content, where) if not _is_blank(part)]
-    parts += [*map(Uploaded, file_ids), *(parse_url(url, "A data URL") for url in urls)]
+    parts += [*map(Uploaded, file_ids), *(parse_url(url, "attachment_urls") for url in urls)]
     if not parts:
         raise InvalidRequest(f"`{where}` is empty. Send the user's message in it.")
     texts = [part for part in parts if isinstance(part, str)]
@@ -115,9 +115,10 @@ async def _obtain(
         return _Attachment(await server.database.read(files.get, owner, part.file_id), None)
     if isinstance(part, Linked):
         name, data = await download(part.url, max_bytes=settings.max_file_bytes, seconds=20)
-        part = Enclosed(data, part.name or name)
-    file = await asyncio.to_thread(new_file, settings, owner, part.name, part.data, thread)
-    return _Attachment(file, part.data)
+    else:
+        name, data = "", await asyncio.to_thread(part.decode, part.payload)
+    file = await asyncio.to_thread(new_file, settings, owner, part.name or name, data, thread)
+    return _Attachment(file, data)
 
 
 def _as_references(connection: Connection, attachments: list[_Attachment]) -> list[Json]:

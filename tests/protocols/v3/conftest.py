@@ -14,7 +14,6 @@ CONFIG = """
 tools = ["web", "order"]
 sub_agents = ["researcher"]
 environment = { REGION = "eu" }
-max_steps = 3
 
 [agents.researcher]
 tools = ["web"]
@@ -34,6 +33,7 @@ import json
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
+from langgraph.errors import GraphRecursionError
 from langgraph.graph import MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
 
@@ -47,6 +47,8 @@ async def helper() -> str:
 
 def answer(state):
     content = state["messages"][-1].content
+    if content == "loop":
+        raise GraphRecursionError
     if content == "delegate":
         return {"messages": AIMessage("", tool_calls=[{"name": "helper", "args": {}, "id": "c1"}])}
     return {"messages": AIMessage(content if isinstance(content, str) else json.dumps(content))}

@@ -125,19 +125,24 @@ def test_a_failed_sub_agent_is_an_error_only_if_it_ends_the_run(v3, server):
 
 
 @pytest.mark.parametrize(
-    ("replies", "code"),
+    ("reply", "code"),
     [
-        ([Reply(fault=Fault(status=429, retry_after=60))], "RATE_LIMIT_ERROR"),
-        ([Reply(fault=Fault(status=401))], "AUTH_ERROR"),
-        ([Reply(fault=Fault(status=400))], "INVALID_REQUEST_ERROR"),
-        ([Reply(tokens=9, fault=Fault(kind="cut", after=3))], "LLM_CALLBACK_ERROR"),
+        (Reply(fault=Fault(status=429, retry_after=60)), "RATE_LIMIT_ERROR"),
+        (Reply(fault=Fault(status=401)), "AUTH_ERROR"),
+        (Reply(fault=Fault(status=400)), "INVALID_REQUEST_ERROR"),
+        (Reply(tokens=9, fault=Fault(kind="cut", after=3)), "LLM_CALLBACK_ERROR"),
     ],
 )
-def test_a_failure_is_an_error_and_then_the_last_event(v3, replies, code):
-    *_, error, last = events = v3.ask(script(*replies))
+def test_a_failure_is_an_error_and_then_the_last_event(v3, reply, code):
+    *_, error, last = events = v3.ask(script(reply))
     assert (error["type"], error["data"]["error_code"]) == ("error", code)
     assert error["data"]["error"].endswith(".")
     assert (last["type"], last["metadata"]["total_events"]) == ("stream_complete", len(events))
+
+
+def test_running_out_of_steps_is_a_timeout(server):
+    *_, error, _ = V3(server, agent="mine").ask("loop")
+    assert error["data"]["error_code"] == "TIMEOUT_ERROR"
 
 
 def test_a_silent_model_times_out(serve):
