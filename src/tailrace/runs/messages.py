@@ -1,12 +1,13 @@
 """LangChain's messages, as the log and the transcript need them."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
+    ToolCall,
     ToolMessage,
     convert_to_messages,
     message_chunk_to_message,
@@ -46,6 +47,15 @@ def from_fields(fields: Json) -> BaseMessage:
     return AIMessage(
         **{k: v for k, v in fields.items() if k in AIMessage.model_fields and k != "type"}
     )
+
+
+def calls_sent_in(input: Any) -> list[ToolCall]:
+    """LangChain's agents start one task for each tool call, with the call as its input."""
+    items: Any = [input.get("tool_call")] if isinstance(input, dict) else input
+    if not isinstance(items, list):
+        return []
+    calls = [item for item in items if isinstance(item, dict) and item.get("type") == "tool_call"]
+    return cast(list[ToolCall], calls)
 
 
 class Writes:

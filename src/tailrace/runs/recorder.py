@@ -35,7 +35,7 @@ from tailrace.models.lane import LaneHandler
 from tailrace.runs.closing import cut_short
 from tailrace.runs.delegation import Delegation, Delegations
 from tailrace.runs.log import Log
-from tailrace.runs.messages import Writes, usage_of
+from tailrace.runs.messages import Writes, calls_sent_in, usage_of
 from tailrace.runs.model_call import ModelCall
 from tailrace.runs.unwritten import Unwritten
 
@@ -63,7 +63,8 @@ class Recorder(LaneHandler):
         self._logged_as: dict[str, str | None] = {}  # ids in the log, by those in the state
         self._unwritten = Unwritten()
         self._of_sub_agents: set[str | None] = set()
-        self._knows_state = False
+        self._known_graphs: set[Namespace] = set()
+        self._by_hand: dict[UUID, ToolCall] = {}  # calls that a node gave only their arguments
         self._abandoned = False
 
     def emit(self, event: Event) -> None:
@@ -162,12 +163,16 @@ class Recorder(LaneHandler):
         if call and not (around and around.hidden):
             self._start_tool(call, place)
             source = Source(call["name"], call["id"] or "")
+            if not span.get("tool_call_id"):
+                self._by_hand[run_id] = call
         else:
             source = place.source or Source(name, span.get("tool_call_id") or str(run_id))
         self._delegations.enter_tool(run_id, Delegation(source, place.namespace, self._hides(span)))
 
     def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
         tool = self._delegations.leave(run_id)
+        if (call := self._by_hand.pop(run_id, None)) and isinstance(output, str):
+            output = ToolMessage(output, tool_call_id=call["id"], name=call["name"])
         update = output.update if isinstance(output, Command) else {"messages": output}
         if tool and not tool.hidden and isinstance(output, Command | ToolMessage):
             results = (m for m in Writes().messages_in(update) if isinstance(m, ToolMessage))
@@ -176,10 +181,8 @@ class Recorder(LaneHandler):
     def on_chain_start(self, _: Any, state: Any = None, *, run_id: UUID, **span: Any) -> None:
         self._halt_if_abandoned()
         self._delegations.enter(run_id, span)
-        if not self._knows_state and self._delegations.place(span).node not in ("", START):
-            # Only the first node's state has ids for the messages that came as dicts.
-            self._knows_state = True
-            self._seen.update(message.id for message in self._writes.held_by(state))
+        if (span.get("metadata") or {}).get("langgraph_node", START) != START:
+            self._learn_from(state, self._delegations.place(span))
 
     def on_retriever_start(self, *_: Any, run_id: UUID, **span: Any) -> None:
         self._delegations.enter(run_id, span)
@@ -200,6 +203,18 @@ class Recorder(LaneHandler):
 
     def tap_output_iter(self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
         return output
+
+    def _learn_from(self, state: object, place: Place) -> None:
+        """A node's input shows what the transcript cannot.
+
+        That is a sub-agent's past when it goes on after a pause, and the ids that the root graph
+        gave to messages that came as dicts. A later node's state may be ahead of the updates.
+        """
+        if place.source:
+            self._asked.update((call["id"] or "", call) for call in calls_sent_in(state))
+        if place.namespace not in self._known_graphs and (place.source or not place.namespace):
+            self._known_graphs.add(place.namespace)
+            self.recall(self._writes.held_by(state))
 
     def _halt_if_abandoned(self) -> None:
         """A thread cannot be cancelled, so it is stopped here. LangChain lets this error pass."""
