@@ -20,6 +20,9 @@ graph = "graphs.py:tally"
 [agents.team]
 graph = "graphs.py:team"
 
+[agents.unreduced]
+graph = "graphs.py:counter"
+
 [tools.refund]
 type = "http"
 description = "Refund an order."

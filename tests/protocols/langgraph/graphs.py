@@ -60,3 +60,14 @@ def sign(state: MessagesState):
 speaker = StateGraph(MessagesState).add_node(speak).add_edge(START, "speak").compile()
 team = StateGraph(MessagesState).add_sequence([("speaker", speaker), sign])
 team = team.add_edge(START, "speaker").compile()
+
+
+class Unreduced(TypedDict):
+    messages: list
+
+
+def count(state: Unreduced):
+    return {"messages": [*state["messages"], AIMessage(str(len(state["messages"])))]}
+
+
+counter = StateGraph(Unreduced).add_node(count).add_edge(START, "count").compile()

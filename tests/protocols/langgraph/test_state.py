@@ -202,6 +202,12 @@ def test_a_history_may_lack_another_protocols_turns(client, server, thread, show
     assert shown() == ["Q1", "A1", "Q2", "A2", "Q3", "A3"]
 
 
+def test_a_graph_without_a_reducer_gets_the_whole_history(client, thread):
+    history = client.runs.wait(thread, "unreduced", input=said("Q1"))["messages"]
+    values = client.runs.wait(thread, "unreduced", input={"messages": [*history, "Q2"]})
+    assert words(values) == ["Q1", "1", "Q2", "3"]
+
+
 def test_an_imported_conversation_has_a_state(serve):
     at = "2026-01-01T00:00:00"
     messages = [{"role": "user", "content": "Q1"}, {"role": "assistant", "content": "A1"}]

@@ -7,10 +7,12 @@ from importlib.metadata import version
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
+from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.pregel import Pregel
 from pydantic import BaseModel, Field, create_model
 
 from tailrace.agents.agent import Agent
+from tailrace.agents.builtin import BuiltinAgent
 from tailrace.agents.graph import Graph
 from tailrace.errors import InvalidRequest
 from tailrace.http.bodies import Body, json_response
@@ -97,7 +99,9 @@ def add_routes(router: APIRouter, server: Server) -> None:
     async def get_assistant_schemas(request: Request, assistant_id: str) -> Response:
         """A schema that JSON Schema cannot express is null."""
         agent = picked(request, assistant_id)
-        return json_response(await asyncio.to_thread(_schemas, agent.name, agent.graph))
+        # The rest of a built-in agent's state, and its context, are not a client's to set.
+        graph = _chat_graph() if isinstance(agent, BuiltinAgent) else agent.graph
+        return json_response(await asyncio.to_thread(_schemas, agent.name, graph))
 
     @router.get(f"{ASSISTANT}/subgraphs")
     @router.get(f"{ASSISTANT}/subgraphs/{{namespace}}")
@@ -129,6 +133,10 @@ def _assistant_shape(agent: Agent, started: str) -> Json:
         "created_at": started,
         "updated_at": started,
     }
+
+
+def _chat_graph() -> Graph:
+    return StateGraph(MessagesState).add_edge(START, END).compile()
 
 
 def _schemas(graph_id: str, graph: Graph) -> Json:

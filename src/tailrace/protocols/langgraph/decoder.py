@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 from fastapi import Request
 from langchain_core.messages import BaseMessage
+from langgraph.channels import LastValue
 from langgraph.constants import END
 from msgspec.structs import replace
 from sqlalchemy import Connection
@@ -71,9 +72,15 @@ class Decoder:
         base = messages_in((await state.at(body.at)).values) if body.at else None
         if self._continues:
             await self._go_on(run)
-        elif self._agent.chats:
+        elif self._adds_messages:
             await self._take_messages(run, base)
         return run
+
+    @property
+    def _adds_messages(self) -> bool:
+        """Without a reducer, an input replaces the messages, and so must hold them all."""
+        channel = self._agent.graph.channels.get("messages")
+        return self._agent.chats and not isinstance(channel, LastValue)
 
     def _check(self) -> None:
         body = self._body

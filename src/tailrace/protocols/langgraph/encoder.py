@@ -38,9 +38,6 @@ class Cursor(NamedTuple):
     events: int = 0
     frames: int = 0  # of the next event, where one gives several
 
-    def __str__(self) -> str:
-        return f"{self.events}.{self.frames}" if self.frames else str(self.events)
-
 
 START = Cursor()
 
@@ -57,6 +54,7 @@ class StreamEncoder(Encoder):
         self._view = view or View.of(run)
         self._modes = frozenset(self._view.stream_mode)
         self._after = after
+        self._begun = after.events + bool(after.frames)  # the client has these events' first frames
         self._count = 0
         self._speeches: dict[str, _Speech] = {}
         self._templates: dict[str, bytes] = {}  # for a text delta, by its message's id
@@ -72,17 +70,16 @@ class StreamEncoder(Encoder):
     def frames(self, event: Event) -> Iterable[bytes]:
         self._count = count = self._count + 1
         if type(event) is TextDelta and (template := self._templates.get(event.message_id)):
-            return (template % (dumps(event.text), count),) if count > self._after[0] else ()
+            return (template % (dumps(event.text), count),) if count > self._begun else ()
         parts = [*self._parts(event)]
         if count == 1:
             parts.insert(0, ("metadata", {"run_id": self.run.id, "attempt": 1}))
-        cursors = [*(Cursor(count - 1, n) for n in range(1, len(parts))), Cursor(count)]
         # A client may have had more events than a crashed server stored. It must still hear why.
         crashed = type(event) is RunFinished and event.error and event.error.code == "interrupted"
         return [
-            _frame(name, dumps(data), str(cursor).encode())
-            for (name, data), cursor in zip(parts, cursors, strict=False)
-            if crashed or cursor > self._after
+            _frame(name, dumps(data), b"%d.%d" % (count - 1, n) if n < len(parts) else b"%d" % count)
+            for n, (name, data) in enumerate(parts, 1)
+            if crashed or (count - 1, n) > self._after
         ]
 
     def _parts(self, event: Event) -> Iterator[Part]:

@@ -6,7 +6,7 @@ An input is an update to the state, so messages are added unless the thread show
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from tailrace.protocols.langgraph.encoder import NAME
 from tailrace.protocols.resent.alignment import SENT_BY, align
@@ -80,7 +80,9 @@ def _by_text(sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str |
 def _stands(sent: BaseMessage, stored: BaseMessage) -> bool:
     """A client that left early has only the start of an answer."""
     theirs, ours = _gist(sent), _gist(stored)
-    return theirs == ours or (sent.type == "ai" and ours.startswith(theirs))
+    if isinstance(sent, AIMessage) and isinstance(stored, AIMessage):
+        return ours.startswith(theirs) and all(c in stored.tool_calls for c in sent.tool_calls)
+    return theirs == ours
 
 
 def _gist(message: BaseMessage) -> str:
