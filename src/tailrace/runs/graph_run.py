@@ -3,40 +3,46 @@
 import logging
 from contextlib import aclosing
 from typing import Any, cast
+from uuid import UUID
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphRecursionError
 
 from tailrace.agents.agent import Agent, RunScope
+from tailrace.agents.graph import graph_for_run, original_runnable
+from tailrace.agents.runnable import WHOLE_OUTPUT
 from tailrace.errors import TailraceError
-from tailrace.events import Custom, Detail, Failure, Namespace
+from tailrace.events import Custom, Failure
 from tailrace.jsontext import plain
 from tailrace.models import failures
+from tailrace.runs.capture import Capture
 from tailrace.runs.recorder import Recorder
 from tailrace.runs.request import RunOptions
+from tailrace.runs.results import CHUNKS, OUTPUT, TOTALS, Results
+from tailrace.runs.spans import SPAN_INPUTS, SPANS, Spans
 from tailrace.runs.turn import Turn
-from tailrace.store.values import encode, is_stored_whole
 
+_OWN_KINDS = {SPANS, SPAN_INPUTS, CHUNKS, TOTALS, OUTPUT}  # any other is a LangGraph stream mode
 logger = logging.getLogger(__name__)
 
 
 async def run_graph(
     agent: Agent, scope: RunScope, options: RunOptions, turn: Turn, recorder: Recorder
 ) -> None:
-    def capture(kind: str, namespace: Namespace, value: object) -> None:
-        if options.stateless:
-            recorder.emit(Detail(kind, namespace, plain(value)))
-            return
-        value = plain(value, keep=is_stored_whole)
-        packed = encode(turn.saver.packer(scope.thread.thread_id).pack(value))
-        recorder.emit(Detail(kind, namespace, plain(value), packed))
-
-    async with agent.context(scope) as context:
-        stream: Any = agent.graph.astream(
+    wanted, wrapped = options.capture, original_runnable(agent) is not None
+    packer = None if options.stateless else turn.saver.packer(scope.thread.thread_id)
+    capture = Capture(recorder.emit, packer)
+    spans = Spans(capture, scope.run_id, turn.input, options, wrapped=wrapped)
+    config = _config(scope, options, turn)
+    # LangChain shows a chain's chunks to the first handler that can take them.
+    config["callbacks"] = [spans, recorder] if SPANS in wanted else [recorder]
+    async with agent.context(scope) as context, graph_for_run(agent, config) as graph:
+        results = Results(capture, wanted, graph, wrapped=wrapped)
+        stream: Any = graph.astream(
             turn.input,
-            _config(options, turn, recorder),
+            config,
             context=context,
-            stream_mode=cast(Any, [*{"updates", "custom", *options.capture} - {"spans"}]),
+            stream_mode=cast(Any, [*{"updates", "custom", *wanted, *results.modes} - _OWN_KINDS]),
             subgraphs=True,
             durability=None if options.stateless else "sync",
             interrupt_before=options.interrupt_before,
@@ -45,13 +51,16 @@ async def run_graph(
         # Nothing in this loop may await: text on the fast lane would overtake these events.
         async with aclosing(stream):
             async for namespace, mode, data in stream:
-                if mode == "custom":
-                    recorder.emit(Custom(namespace, plain(data)))
-                    continue
                 if mode == "updates":
                     recorder.take_update(namespace, data)
-                if mode in options.capture:
+                if mode == "custom":
+                    recorder.emit(Custom(namespace, plain(data)))
+                elif mode in wanted:
                     capture(mode, namespace, data)
+                if not namespace:
+                    results.take(mode, data)
+    results.finish()
+    spans.finish()
 
 
 def describe(error: BaseException, run_id: str) -> Failure:
@@ -70,7 +79,10 @@ def describe(error: BaseException, run_id: str) -> Failure:
     )
 
 
-def _config(options: RunOptions, turn: Turn, recorder: Recorder) -> RunnableConfig:
+def _config(scope: RunScope, options: RunOptions, turn: Turn) -> RunnableConfig:
     asked, own = options.agent.config, turn.config()
     config = asked | {key: asked.get(key, {}) | value for key, value in cast(Any, own).items()}
-    return cast(RunnableConfig, config | {"callbacks": [recorder]})
+    if OUTPUT in options.capture:
+        config["configurable"][WHOLE_OUTPUT] = True
+    # A tracer such as LangSmith then knows the run by the id that the client was given.
+    return cast(RunnableConfig, config | {"run_id": UUID(scope.run_id)})

@@ -1,0 +1,88 @@
+"""Turns a call of any LangServe route into a request for a run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from tailrace.agents.agent import Agent, AgentOptions
+from tailrace.agents.builtin import BuiltinAgent
+from tailrace.errors import Forbidden
+from tailrace.http.caller import Caller
+from tailrace.http.errors import Unprocessable
+from tailrace.jsontext import Json
+from tailrace.protocols.langserve.bodies import Config
+from tailrace.protocols.langserve.signature import BuiltinChoices, Signature, Where, validated
+from tailrace.runs.request import RunOptions, RunRequest
+from tailrace.runs.results import CHUNKS, OUTPUT, TOTALS
+from tailrace.runs.spans import SPAN_INPUTS, SPANS
+
+
+@dataclass(frozen=True)
+class Method:
+    protocol: str
+    capture: tuple[str, ...]
+    shows_history: bool = False
+
+
+INVOKE = Method("invoke", (OUTPUT,), shows_history=True)
+STREAM = Method("stream", (CHUNKS,))
+STREAM_LOG = Method("stream_log", (SPANS, CHUNKS, TOTALS))
+STREAM_EVENTS = Method("stream_events", (SPANS, SPAN_INPUTS, CHUNKS), shows_history=True)
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a request's path and token select."""
+
+    caller: Caller
+    agent: Agent
+    signature: Signature
+    config: Config  # from the hash
+
+    def run_request(
+        self,
+        method: Method,
+        input: Any,
+        config: Config,
+        *,
+        filters: Json | None = None,
+        where: Where = ("input",),
+    ) -> RunRequest:
+        config = config.over(self.config)
+        thread_id = _thread_id(config)
+        if thread_id is not None and method.shows_history and self.caller.shared:
+            raise Forbidden(
+                "This route shows a thread's earlier messages, which this token may not read. "
+                "Use /stream or /stream_log, or a token made with --owner."
+            )
+        options = RunOptions(
+            agent=self._agent_options(config),
+            on_disconnect="cancel",
+            capture=method.capture,
+            view={"filters": filters or {}, "text_only": isinstance(self.agent, BuiltinAgent)},
+            stateless=thread_id is None,
+        )
+        return RunRequest(
+            owner=self.caller.owner,
+            agent=self.agent.name,
+            protocol=method.protocol,
+            thread_id=thread_id,
+            input=self.signature.parse(input, where),
+            options=options,
+            # Twice the same free input, such as {"add": 1}, is likely meant twice.
+            same_content_is_retry=self.agent.chats,
+        )
+
+    def _agent_options(self, config: Config) -> AgentOptions:
+        for_graph = config.for_graph()
+        if isinstance(self.agent, BuiltinAgent):
+            configurable = for_graph.pop("configurable", {})
+            chosen = validated(BuiltinChoices, configurable, ("config", "configurable"))
+            return AgentOptions(model=chosen.model, mode=chosen.mode, config=for_graph)
+        return AgentOptions(config=for_graph, context=self.signature.context(config.configurable))
+
+
+def _thread_id(config: Config) -> str | None:
+    sent = config.configurable.get("thread_id")
+    if sent is not None and type(sent) not in (str, int):
+        raise Unprocessable("`config.configurable.thread_id` must be a string.")
+    return None if sent in (None, "") else str(sent)

@@ -1,0 +1,114 @@
+"""`/invoke` and `/batch`: runs that are read to their end before anything is sent."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
+
+from fastapi import Request, Response
+
+from tailrace.errors import TailraceError
+from tailrace.events import ApprovalRequested, Detail, RunFinished
+from tailrace.http.bodies import json_response
+from tailrace.http.headers import apply_headers
+from tailrace.http.protocol import Server
+from tailrace.jsontext import Json
+from tailrace.protocols.langserve.mistakes import failure_body
+from tailrace.protocols.langserve.stream import with_text_content
+from tailrace.runs.request import RunRequest
+from tailrace.runs.results import OUTPUT
+
+CLIENT_LEFT = 499
+
+
+class Result(NamedTuple):
+    run_id: str
+    output: Any
+
+    @property
+    def metadata(self) -> Json:
+        return {"run_id": self.run_id, "feedback_tokens": []}
+
+
+class _Unfinished(Exception):
+    def __init__(self, body: Json) -> None:
+        self.response = json_response(body | {"detail": body["message"]}, body["status_code"])
+        self.response.headers["X-Run-Id"] = body["run_id"]
+
+
+async def invoke(server: Server, request: Request, run: RunRequest) -> Response:
+    def reply(results: list[Result]) -> Response:
+        response = json_response({"output": results[0].output, "metadata": results[0].metadata})
+        response.headers["X-Run-Id"] = results[0].run_id
+        return response
+
+    apply_headers(request, run)
+    return await _answer(server, request, [run], 1, reply)
+
+
+async def batch(
+    server: Server, request: Request, runs: Sequence[RunRequest], concurrency: int
+) -> Response:
+    def reply(results: list[Result]) -> Response:
+        metadata = {
+            "run_ids": [result.run_id for result in results],
+            "responses": [result.metadata for result in results],
+        }
+        return json_response({"output": [r.output for r in results], "metadata": metadata})
+
+    for position, run in enumerate(runs):
+        apply_headers(request, run)
+        run.same_content_is_retry = False
+        run.idempotency_key = run.idempotency_key and f"{run.idempotency_key} {position}"
+    return await _answer(server, request, runs, concurrency, reply)
+
+
+async def _answer(
+    server: Server,
+    request: Request,
+    runs: Sequence[RunRequest],
+    concurrency: int,
+    reply: Callable[[list[Result]], Response],
+) -> Response:
+    """All or nothing. The first failure, or the client's leaving, stops the other runs."""
+    slots = asyncio.Semaphore(concurrency)
+
+    async def limited(run: RunRequest) -> Result:
+        async with slots:
+            return await _result(server, run)
+
+    work = [asyncio.create_task(limited(run)) for run in runs]
+    results = asyncio.gather(*work)
+    # The body has been read, so the next message can only be the disconnect.
+    left = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([results, left], return_when=asyncio.FIRST_COMPLETED)
+        return reply(results.result()) if results.done() else Response(status_code=CLIENT_LEFT)
+    except _Unfinished as unfinished:
+        return unfinished.response
+    finally:
+        for task in left, *work:
+            task.cancel()
+        await asyncio.gather(results, *work, return_exceptions=True)
+
+
+async def _result(server: Server, run: RunRequest) -> Result:
+    starting = asyncio.create_task(server.engine.start(run))
+    try:
+        reader = await asyncio.shield(starting)
+    except asyncio.CancelledError:
+        # A run that is half admitted would be left with no reader to stop it.
+        with suppress(TailraceError):
+            (await starting).close()
+        raise
+    output, waits_for = None, []
+    with closing(reader):
+        async for event in reader.events():
+            if type(event) is Detail and event.kind == OUTPUT:
+                output = event.data
+            elif type(event) is ApprovalRequested:
+                waits_for.append(event)
+            elif type(event) is RunFinished and event.error:
+                raise _Unfinished(failure_body(reader.run.id, event, waits_for))
+    text_only = run.options.view["text_only"]
+    return Result(reader.run.id, with_text_content(output) if text_only else output)

@@ -1,0 +1,51 @@
+"""Errors as LangServe's clients read them."""
+
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+
+from tailrace.events import ApprovalRequested, RunFinished
+from tailrace.http.bodies import json_response
+from tailrace.http.errors import Unprocessable
+from tailrace.jsontext import Json, plain
+
+MAX_MISTAKES = 20
+
+
+class ListsMistakes(APIRoute):
+    """A route whose 422 has FastAPI's list as its `detail`, less any quote of the input."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
+
+        async def handle(request: Request) -> Response:
+            try:
+                return await handler(request)
+            except RequestValidationError as error:
+                return _listing(error.errors()[:MAX_MISTAKES])
+            except Unprocessable as error:
+                return _listing([{"type": "value_error", "loc": ["body"], "msg": error.message}])
+
+        return handle
+
+
+def _listing(mistakes: Iterable[Mapping[str, Any]]) -> Response:
+    detail = [{key: mistake[key] for key in ("type", "loc", "msg")} for mistake in mistakes]
+    return json_response({"detail": plain(detail), "code": Unprocessable.code}, 422)
+
+
+def failure_body(run_id: str, finished: RunFinished, waits_for: list[ApprovalRequested]) -> Json:
+    """For a run that failed, was stopped or is waiting."""
+    assert finished.error
+    body = {
+        "status_code": 500 if finished.status == "failed" else 409,
+        "message": finished.error.message,
+        "code": finished.error.code,
+        "run_id": run_id,
+    }
+    if finished.status == "waiting":
+        body["interrupts"] = [{"id": each.id, "value": each.value} for each in waits_for]
+    return body

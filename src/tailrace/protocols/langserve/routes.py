@@ -1,0 +1,138 @@
+"""Each agent's routes, under `/NAME` and `/NAME/c/HASH`."""
+
+from functools import cache
+from typing import Any, cast
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import RedirectResponse
+from langchain_core.runnables import RunnableConfig
+
+from tailrace.http.bodies import json_response
+from tailrace.http.caller import Caller
+from tailrace.http.errors import Unprocessable
+from tailrace.http.headers import documented
+from tailrace.http.protocol import Server
+from tailrace.protocols.langserve import calls, invoke
+from tailrace.protocols.langserve.bodies import (
+    BATCH_CONCURRENCY,
+    BatchRequest,
+    Config,
+    FilteredRequest,
+    Filters,
+    InvokeRequest,
+)
+from tailrace.protocols.langserve.calls import Method, Target
+from tailrace.protocols.langserve.config_hash import decode_config
+from tailrace.protocols.langserve.mistakes import ListsMistakes
+from tailrace.protocols.langserve.signature import Part, Signature, validated
+
+
+class EventStream(Response):
+    media_type = "text/event-stream"
+
+
+class Endpoints:
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        # Made at first use: an agent's graph is final only once the server has started.
+        self._signature = cache(lambda name: Signature(server.agents.get(name)))
+
+    async def invoke(
+        self, request: Request, agent: str, body: InvokeRequest, config_hash: str = ""
+    ) -> Response:
+        """Run the agent, and return its output."""
+        target = self._target(request, agent, config_hash)
+        run = target.run_request(calls.INVOKE, body.input, body.config)
+        return await invoke.invoke(self._server, request, run)
+
+    async def batch(
+        self, request: Request, agent: str, body: BatchRequest, config_hash: str = ""
+    ) -> Response:
+        """Run the agent on several inputs. If one run fails, the whole batch does."""
+        target, count = self._target(request, agent, config_hash), len(body.inputs)
+        configs = body.config if isinstance(body.config, list) else [body.config] * count
+        if len(configs) != count:
+            raise Unprocessable(f"There are {count} inputs but {len(configs)} configs.")
+        runs = [
+            target.run_request(calls.INVOKE, input, config, where=("inputs", position))
+            for position, (input, config) in enumerate(zip(body.inputs, configs, strict=True))
+        ]
+        concurrency = min([BATCH_CONCURRENCY, *(config.max_concurrency for config in configs)])
+        return await invoke.batch(self._server, request, runs, concurrency)
+
+    async def stream(
+        self, request: Request, agent: str, body: InvokeRequest, config_hash: str = ""
+    ) -> Response:
+        """Stream the agent's output: `metadata`, a `data` for each chunk, then `end` or `error`."""
+        return await self._stream(calls.STREAM, request, agent, body, config_hash)
+
+    async def stream_log(
+        self, request: Request, agent: str, body: FilteredRequest, config_hash: str = ""
+    ) -> Response:
+        """Stream the run and its inner steps as JSON Patches in `data`, then `end` or `error`."""
+        return await self._stream(calls.STREAM_LOG, request, agent, body, config_hash)
+
+    async def stream_events(
+        self, request: Request, agent: str, body: FilteredRequest, config_hash: str = ""
+    ) -> Response:
+        """Stream the events of LangChain's `astream_events` in `data`, then `end` or `error`."""
+        return await self._stream(calls.STREAM_EVENTS, request, agent, body, config_hash)
+
+    def input_schema(self, request: Request, agent: str, config_hash: str = "") -> Response:
+        """The JSON Schema of the agent's input."""
+        return self._schema("input", request, agent, config_hash)
+
+    def output_schema(self, request: Request, agent: str, config_hash: str = "") -> Response:
+        """The JSON Schema of the agent's output."""
+        return self._schema("output", request, agent, config_hash)
+
+    def config_schema(self, request: Request, agent: str, config_hash: str = "") -> Response:
+        """The JSON Schema of the agent's config."""
+        return self._schema("config", request, agent, config_hash)
+
+    async def playground(self, request: Request, agent: str) -> Response:
+        """Go to the agent in the console."""
+        query = urlencode({"agent": self._target(request, agent, "").agent.name})
+        return RedirectResponse(f"{request.scope.get('root_path', '')}/console?{query}")
+
+    async def _stream(
+        self, method: Method, request: Request, agent: str, body: InvokeRequest, config_hash: str
+    ) -> Response:
+        filters = body.model_dump(include=set(Filters.model_fields), exclude_none=True)
+        target = self._target(request, agent, config_hash)
+        run = target.run_request(method, body.input, body.config, filters=filters)
+        return await self._server.stream(request, run)
+
+    def _schema(self, part: Part, request: Request, agent: str, config_hash: str) -> Response:
+        target = self._target(request, agent, config_hash)
+        config = cast(RunnableConfig, target.config.for_graph())
+        return json_response(target.signature.schema(part, config))
+
+    def _target(self, request: Request, name: str, config_hash: str) -> Target:
+        caller = Caller.of(request)
+        agent = caller.pick_agent(self._server.agents, name)
+        config = validated(Config, decode_config(config_hash), ("config",))
+        return Target(caller, agent, self._signature(agent.name), config)
+
+
+def routes(server: Server) -> APIRouter:
+    router = APIRouter(tags=["LangServe"], route_class=ListsMistakes)
+    to = Endpoints(server)
+
+    def add(method: str, endpoint: Any, **options: Any) -> None:
+        for prefix in "/{agent}", "/{agent}/c/{config_hash}":
+            path = f"{prefix}/{endpoint.__name__}"
+            router.add_api_route(path, endpoint, methods=[method], **options)
+
+    for whole in to.invoke, to.batch:
+        add("POST", whole, openapi_extra=documented({}))
+    for streaming in to.stream, to.stream_log, to.stream_events:
+        add("POST", streaming, openapi_extra=documented({}), response_class=EventStream)
+    for schema in to.input_schema, to.output_schema, to.config_schema:
+        add("GET", schema)
+    router.add_api_route("/{agent}/playground", to.playground, status_code=307)
+    router.add_api_route(
+        "/{agent}/c/{config_hash}/playground", to.playground, include_in_schema=False
+    )
+    return router

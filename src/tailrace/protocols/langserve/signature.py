@@ -1,0 +1,179 @@
+"""What an agent takes and gives: its schemas, and a client's input checked against them."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal, get_args
+
+from fastapi.exceptions import RequestValidationError
+from langchain_core.messages import AnyMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+from pydantic import BaseModel, RootModel, ValidationError, create_model
+
+from tailrace.agents.agent import Agent
+from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.graph import original_runnable
+from tailrace.http.bodies import Body
+from tailrace.http.errors import Unprocessable
+from tailrace.jsontext import Json
+from tailrace.protocols.client_messages import parse_message, with_parsed_messages
+from tailrace.tools.web import Mode
+
+Part = Literal["input", "output", "config"]
+Where = tuple[str | int, ...]
+
+
+class BuiltinChoices(Body):
+    """The `configurable` of a built-in agent."""
+
+    thread_id: str | None = None
+    model: str | None = None
+    mode: Mode = "fast"
+
+
+class Signature:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._runnable = original_runnable(agent)
+
+    def schema(self, part: Part, config: RunnableConfig) -> Json:
+        """An empty schema, which allows anything, stands in for one that Pydantic cannot make."""
+        return _if_possible(lambda: self._model(part, config).model_json_schema()) or {}
+
+    def context(self, configurable: Json) -> Json | None:
+        """LangServe has no `context`, so a graph's is taken from `configurable`."""
+        return {k: v for k, v in configurable.items() if k in self._context_keys} or None
+
+    def parse(self, sent: Any, where: Where) -> Any:
+        """The input for a run. Only the agent's own schema can name a class to build."""
+        if sent is None:
+            raise _missing(where)
+        if self._runnable:
+            return _parsed_messages(_arguments(self._validated(sent, where), sent), where)
+        if self._agent.chats:
+            return self._chat_state(sent, where)
+        return self._state(sent, where)
+
+    def _chat_state(self, sent: Any, where: Where) -> Json:
+        if not isinstance(sent, dict):
+            raise Unprocessable(f"`{_dotted(where)}` must be an object that has `messages`.")
+        keys = () if isinstance(self._agent, BuiltinAgent) else self._agent.graph.channels
+        others = {key: value for key, value in sent.items() if key in keys and key != "messages"}
+        state: Json = self._state(others, where) if others else {}
+        if sent.get("messages"):
+            return state | with_parsed_messages({"messages": sent["messages"]}, _dotted(where))
+        if not state:
+            raise _missing((*where, "messages"))
+        return state
+
+    def _state(self, sent: Any, where: Where) -> Any:
+        """A graph's input may leave keys out, and must not reset them to their defaults."""
+        try:
+            state = _arguments(self._validated(sent, where), sent)
+        except RequestValidationError as error:
+            needs_all = not issubclass(self._input_model or RootModel, RootModel)
+            mistakes = [m for m in error.errors() if needs_all or not _is_absent_key(m, where)]
+            if mistakes:
+                raise RequestValidationError(mistakes) from None
+            state = sent
+        if isinstance(sent, dict) and isinstance(state, dict):
+            state = {key: state.get(key, value) for key, value in sent.items()}
+        elif hasattr(self._agent.graph, "builder") and "__root__" not in self._agent.graph.channels:
+            if not isinstance(sent, dict):
+                raise Unprocessable(f"`{_dotted(where)}` must be an object: the graph's state.")
+            state = sent
+        return _parsed_messages(state, where)
+
+    def _validated(self, sent: Any, where: Where) -> Any:
+        return validated(self._input_model, sent, where) if self._input_model else sent
+
+    @cached_property
+    def _input_model(self) -> type[BaseModel] | None:
+        model = _if_possible(lambda: self._model("input", {}))
+        return model if isinstance(model, type) and issubclass(model, BaseModel) else None
+
+    @cached_property
+    def _context_keys(self) -> set[str]:
+        if self._runnable or isinstance(self._agent, BuiltinAgent):
+            return set()
+        schema = self._agent.graph.context_schema
+        return {key for cls in getattr(schema, "__mro__", ()) for key in _annotated_in(cls)}
+
+    def _model(self, part: Part, config: RunnableConfig) -> type[BaseModel]:
+        if isinstance(self._agent, BuiltinAgent):
+            if part == "config":
+                return create_model("Config", configurable=(BuiltinChoices, None))
+            return create_model(part.title(), messages=(list[AnyMessage], ...))
+        served: Runnable[Any, Any] = self._runnable or self._agent.graph
+        if part == "input":
+            return served.get_input_schema(config)
+        if part == "output":
+            return served.get_output_schema(config)
+        if self._runnable:
+            return self._runnable.config_schema(include=["configurable"])
+        context = self._agent.graph.context_schema
+        fields: Json = {"configurable": (context, None)} if context else {}
+        return create_model(served.get_name("Config"), **fields)
+
+
+def validated(model: type[BaseModel], sent: Any, where: Where) -> Any:
+    try:
+        return model.model_validate(sent)
+    except ValidationError as error:
+        mistakes = [{**m, "loc": ("body", *where, *m["loc"])} for m in error.errors()]
+        raise RequestValidationError(mistakes) from None
+    except (KeyError, TypeError, AttributeError):  # LangChain's own validators index blindly
+        raise Unprocessable(f"`{_dotted(where)}` does not fit the input schema.") from None
+
+
+def _if_possible(make: Callable[[], Any]) -> Any:
+    """Pydantic refuses many types that a graph may hold, and `typing.TypedDict` on Python 3.11."""
+    try:
+        return make()
+    except Exception:
+        return None
+
+
+def _arguments(checked: Any, sent: Any) -> Any:
+    """A Runnable takes a dict, unless its type asks for itself in LangServe's way."""
+    if isinstance(checked, RootModel):
+        return checked.root
+    ancestors = {cls.__name__ for cls in type(checked).__mro__}
+    if not isinstance(checked, BaseModel) or "CustomUserType" in ancestors:
+        return checked
+    fields = {
+        name: value
+        for name, field in type(checked).model_fields.items()
+        # LangChain marks an optional variable with a default that the variable cannot take.
+        if (value := getattr(checked, name)) is not None or type(None) in get_args(field.annotation)
+    }
+    return sent | fields
+
+
+def _parsed_messages(value: Any, where: Where) -> Any:
+    """For a field of the type `BaseMessage`, Pydantic builds that very class."""
+    if isinstance(value, BaseMessage):
+        return parse_message(
+            value.model_dump(exclude_unset=True) | {"type": value.type}, _dotted(where)
+        )
+    if type(value) is list:
+        return [_parsed_messages(item, (*where, index)) for index, item in enumerate(value)]
+    if type(value) is dict:
+        return {key: _parsed_messages(item, (*where, key)) for key, item in value.items()}
+    return value
+
+
+def _annotated_in(cls: type) -> list[str]:
+    return [*getattr(cls, "__annotations__", ())]
+
+
+def _is_absent_key(mistake: Json, where: Where) -> bool:
+    return bool(mistake["type"] == "missing" and len(mistake["loc"]) == len(where) + 2)
+
+
+def _missing(where: Where) -> RequestValidationError:
+    mistake = {"type": "missing", "loc": ("body", *where), "msg": "Field required, and not empty"}
+    return RequestValidationError([mistake])
+
+
+def _dotted(where: Where) -> str:
+    return ".".join(map(str, where))

@@ -1,0 +1,65 @@
+"""`/stream`, and what the other two streams share with it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from tailrace.events import ApprovalRequested, Detail, Event, RunFinished, RunStarted
+from tailrace.http.encoder import Encoder, sse
+from tailrace.protocols.langserve.mistakes import failure_body
+from tailrace.runs.request import RunOptions
+from tailrace.runs.results import CHUNKS, OUTPUT
+from tailrace.store.runs import Run
+
+END = b"event: end\n\n"  # with any data, the JS client would take it for a chunk
+
+
+def data(value: object) -> bytes:
+    return sse(value, "data")
+
+
+class RunnableEncoder(Encoder):
+    def __init__(self, run: Run) -> None:
+        super().__init__(run)
+        self.view = RunOptions.of(run).view
+        self._waits_for: list[ApprovalRequested] = []
+
+    def frames(self, event: Event) -> Iterable[bytes]:
+        if type(event) is ApprovalRequested:
+            self._waits_for.append(event)
+        elif type(event) is RunFinished:
+            if event.error is None:
+                return (END,)
+            return (sse(failure_body(self.run.id, event, self._waits_for), "error"),)
+        return ()
+
+    def shown(self, result: Any) -> Any:
+        return with_text_content(result) if self.view.get("text_only") else result
+
+
+class StreamEncoder(RunnableEncoder):
+    """It also replays an `/invoke`, whose output is then the only chunk."""
+
+    def frames(self, event: Event) -> Iterable[bytes]:
+        match event:
+            case RunStarted():
+                return (sse({"run_id": self.run.id}, "metadata"),)
+            case Detail() if event.kind == CHUNKS:
+                return (data(self.shown(event.data["chunk"])),)
+            case Detail() if event.kind == OUTPUT:
+                return (data(self.shown(event.data)),)
+        return super().frames(event)
+
+
+def with_text_content(result: Any) -> Any:
+    """A built-in agent's state or update, with each answer a string whichever model wrote it."""
+    match result:
+        case {"type": "ai", "content": list(blocks)}:
+            texts = (b if isinstance(b, str) else b.get("text", "") for b in blocks)
+            return result | {"content": "".join(texts)}
+        case {"content": _}:
+            return result
+        case dict():
+            return {key: with_text_content(value) for key, value in result.items()}
+        case list():
+            return [with_text_content(item) for item in result]
+    return result

@@ -1,0 +1,34 @@
+// Calls a server with LangChain's RemoteRunnable, and prints what came back.
+import { ChatMessage, HumanMessage, SystemMessage } from "@langchain/core/messages";
+import { RemoteRunnable } from "@langchain/core/runnables/remote";
+
+const [url, question] = process.argv.slice(2);
+const remote = (name) => new RemoteRunnable({ url: `${url}/${name}` });
+const input = { messages: [new HumanMessage(question)] };
+const said = (message) => [message.getType(), message.content];
+
+async function all(stream) {
+  const items = [];
+  for await (const item of await stream) items.push(item);
+  return items;
+}
+
+const agent = remote("agent");
+const patches = await all(agent.streamLog(input, {}, { includeTypes: ["llm", "tool"] }));
+const { state } = patches.reduce((log, patch) => log.concat(patch));
+const events = await all(agent.streamEvents(input, { version: "v2" }));
+const mixed = [new SystemMessage("Be brief."), new ChatMessage("Hm.", "critic"), new HumanMessage("Hi")];
+
+console.log(
+  JSON.stringify({
+    invoked: (await agent.invoke(input)).messages.map(said),
+    batch: await remote("tally").batch([{ numbers: [1] }, { numbers: [5] }]),
+    nodes: (await all(agent.stream(input))).flatMap(Object.keys),
+    logs: Object.values(state.logs).map((entry) => [entry.type, entry.streamed_output_str.join("")]),
+    tokens: events
+      .filter(({ event }) => event === "on_chat_model_stream")
+      .map(({ data }) => data.chunk.content),
+    classes: (await remote("classes").invoke({ messages: mixed })).messages.at(-1).content,
+    failure: await all(remote("failing").stream({ value: 1 })).catch((error) => error.message),
+  }),
+);
