@@ -4,6 +4,7 @@ import pytest
 from hypothesis import settings
 
 from tailrace.testing import Simulator
+from tests.support.postgres import Postgres
 from tests.support.server import Server, new_id
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -60,3 +61,22 @@ def server(sim, tmp_path_factory):
 @pytest.fixture
 def thread():
     return new_id()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres.running() as running:
+        yield running
+
+
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def new_database(request):
+    """Gives the URL of an empty database of each kind. None stands for the default, SQLite."""
+    if request.param == "sqlite":
+        return lambda: None
+    return request.getfixturevalue("postgres").new_database
+
+
+@pytest.fixture
+def database_url(new_database):
+    return new_database()

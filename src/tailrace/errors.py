@@ -60,6 +60,15 @@ class Unavailable(TailraceError):
 class StorageError(Unavailable):
     code = "storage_unavailable"
 
+    def __init__(self, message: str) -> None:
+        super().__init__(message, retry_after=5)
+
+    @staticmethod
+    def from_disk(cause: object) -> "StorageError":
+        return StorageError(
+            f"The server cannot use its storage ({cause}). Check the free space on its disk."
+        )
+
 
 class ModelError(TailraceError):
     """A model could not be built, or its provider did not answer."""

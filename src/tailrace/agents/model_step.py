@@ -8,7 +8,7 @@ from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, Mod
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
 from langgraph.types import Command
 
-from tailrace.agents.attachments import with_file_contents
+from tailrace.agents.attachments import has_earlier_files, with_file_contents
 from tailrace.agents.memory import Memory, State
 from tailrace.agents.session import Session
 from tailrace.errors import ModelError, TailraceError
@@ -60,14 +60,22 @@ async def _call_within_window(
     session = request.runtime.context
     if memory.overflows(session.context_window):
         await memory.shrink(session.condenser)
-    summaries = 0
+    summaries, earlier_files = 0, True
     while True:
         shown = history.portable(memory.shown(), session.model_id)
-        messages = await with_file_contents(shown, session)
+        messages = await with_file_contents(shown, session, earlier_files=earlier_files)
         try:
             return await call(request.override(messages=messages))
         except Exception as error:
             failure = failures.explain(error, PROVIDERS[session.model_id.provider])
+        # One corrupt image, or a local model without vision, must not break every later turn.
+        if (
+            failure.code == "provider_rejected_request"
+            and earlier_files
+            and has_earlier_files(shown)
+        ):
+            earlier_files = False
+            continue
         can_shrink = failure.code == "context_overflow" and summaries < SUMMARIES_PER_STEP
         if not (can_shrink and await memory.shrink(session.condenser)):
             raise failure

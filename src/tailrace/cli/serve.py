@@ -1,8 +1,8 @@
 """`tailrace serve`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from typing import TYPE_CHECKING, Annotated
+import os
+from contextlib import ExitStack
+from typing import Annotated
 
 import typer
 
@@ -15,9 +15,7 @@ from tailrace.cli.options import (
     load_settings,
     named_graphs,
 )
-
-if TYPE_CHECKING:
-    from tailrace.config import Settings
+from tailrace.errors import ConfigError
 
 
 def serve(
@@ -31,36 +29,35 @@ def serve(
     data: DataOption = None,
     graph: GraphOption = None,
     database: DatabaseOption = None,
+    workers: Annotated[int, typer.Option(min=1, help="Processes, each with a core to use.")] = 1,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="Restart when code or configuration changes.")
+    ] = False,
     demo: Annotated[
         bool, typer.Option("--demo", help="Use scripted answers, and need no keys.")
     ] = False,
 ) -> None:
     """Start the server."""
-    with explained():
-        settings = load_settings(
-            host=host,
-            port=port,
-            config=config,
-            data=data,
-            database_url=database,
-            graphs=named_graphs(graph),
-        )
-        from tailrace.cli.server import run_server
+    from tailrace.cli import processes
 
-        with _on_simulator(settings) if demo else nullcontext(settings) as settings:
-            run_server(settings, demo=demo)
+    options = {"host": host, "port": port, "config": config, "data": data, "database_url": database}
+    with explained(), ExitStack() as stack:
+        if reload and workers > 1:
+            raise ConfigError("--reload runs one process. Leave out --workers.")
+        job = processes.Job(options | {"graphs": named_graphs(graph)}, demo)
+        settings = load_settings(**job.options)
+        if demo:
+            from tailrace.testing import Simulator, demo_responder
 
-
-@contextmanager
-def _on_simulator(settings: "Settings") -> Iterator["Settings"]:
-    from pydantic import SecretStr
-
-    from tailrace.testing import Simulator, demo_responder
-
-    with Simulator(responder=demo_responder, keep=1) as simulator:
-        services = {
-            name.lower(): SecretStr(value) if name.endswith("KEY") else value
-            for name, value in simulator.environment().items()
-        }
-        apart = {"data": settings.data / "demo", "database_url": None}
-        yield settings.model_copy(update=services | apart)
+            simulator = stack.enter_context(Simulator(responder=demo_responder, keep=1))
+            # In the environment, so that a user's own graph talks to the simulator too.
+            os.environ.update(simulator.environment())
+            data = settings.data / "demo"
+            job.options |= {"data": data, "database_url": f"sqlite:///{data / 'tailrace.db'}"}
+        listener = stack.enter_context(processes.listen(settings.host, settings.port))
+        if reload:
+            processes.run_reloading(job, listener, settings)
+        elif workers > 1:
+            processes.run_workers(job, listener, workers)
+        else:
+            job.run(listener)

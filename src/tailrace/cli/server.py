@@ -2,27 +2,28 @@
 
 import asyncio
 import gc
+import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import FrameType
 
 import uvicorn
 
 from tailrace.cli.banner import banner
 from tailrace.cli.logs import configure_logging
+from tailrace.cli.processes import BACKLOG
 from tailrace.config import Settings
-from tailrace.errors import ConfigError
 from tailrace.http.protocol import Server
 from tailrace.web.app import create_app
 
-BACKLOG = 4096
 CLOSING_SECONDS = 3
 
 
-def run_server(settings: Settings, *, demo: bool = False) -> None:
+def run_server(settings: Settings, listener: socket.socket, *, demo: bool, greets: bool) -> None:
     configure_logging(settings)
-    listener = _listen(settings.host, settings.port)
     app = create_app(settings)
     _tune_process()
     config = uvicorn.Config(
@@ -36,51 +37,44 @@ def run_server(settings: Settings, *, demo: bool = False) -> None:
         timeout_keep_alive=75,
         timeout_graceful_shutdown=CLOSING_SECONDS,
     )
-    greeting = banner(app.state.server, listener.getsockname()[1], demo=demo)
-    _Uvicorn(config, app.state.server, greeting).run([listener])
+    greeting = partial(banner, app.state.server, listener.getsockname()[1], demo=demo)
+    _Uvicorn(config, app.state.server, greeting if greets else None).run([listener])
 
 
 class _Uvicorn(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, server: Server, greeting: str) -> None:
+    def __init__(
+        self, config: uvicorn.Config, server: Server, greeting: Callable[[], str] | None
+    ) -> None:
         super().__init__(config)
         self._engine = server.engine
         self._greeting = greeting
-        self._hurry = False
+        self._ctrl_c_count = 0
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
-        if self.started:
-            print(self._greeting, flush=True)
+        if self.started and self._greeting:
+            print(self._greeting(), flush=True)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Uvicorn's own would die of the signal in the end. A second one cuts the grace short."""
-        self._hurry = self.should_exit
+        """Uvicorn's own would die of the signal in the end."""
+        self._ctrl_c_count += sig == signal.SIGINT
         self.should_exit = self._engine.draining = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """Keep listening while runs finish, so that they can be rejoined and new ones get 503."""
         draining = asyncio.create_task(self._engine.drain())
-        while not (draining.done() or self._hurry):
+        while not draining.done() and self._ctrl_c_count < 2:
             await asyncio.wait([draining], timeout=0.1)
         draining.cancel()
         await self._engine.interrupt()
         await super().shutdown(sockets)
 
 
-def _listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port or --host."
-        ) from None
-
-
 def _tune_process() -> None:
     # Collecting the start-up heap again and again stalls every stream for over 100 ms.
     gc.collect()
     gc.freeze()
+    gc.enable()
     gc.set_threshold(20_000, 10, 10)
     # A database thread needs the interpreter for a moment between statements.
     sys.setswitchinterval(0.001)

@@ -1,5 +1,6 @@
 """What the environment, `.env` and the command line can set."""
 
+from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,6 +19,7 @@ def _split(value: object) -> object:
 Text = Annotated[str | None, BeforeValidator(_trimmed)]
 Key = Annotated[SecretStr | None, BeforeValidator(_trimmed)]
 Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+Networks = Annotated[list[IPv4Network | IPv6Network], NoDecode, BeforeValidator(_split)]
 
 
 def _unprefixed(variable: str) -> Any:
@@ -41,6 +43,7 @@ class Settings(BaseSettings):
     config: Path | None = None
     data: Path = Path("data")
     database_url: Key = None
+    database_connections: int = Field(default=5, ge=3)
     model: Text = None
     token: Key = None
     require_token: bool = False
@@ -48,7 +51,9 @@ class Settings(BaseSettings):
     graphs: dict[str, str] = Field(default_factory=dict)  # by agent name: `file.py:attr`
     cors_origins: Words = Field(default_factory=list)
     log_format: Literal["text", "json"] | None = None
-    log_level: Annotated[str, BeforeValidator(str.upper)] = "INFO"
+    log_level: Annotated[
+        Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)
+    ] = "INFO"
 
     anthropic_api_key: Key = _unprefixed("ANTHROPIC_API_KEY")
     openai_api_key: Key = _unprefixed("OPENAI_API_KEY")
@@ -65,10 +70,13 @@ class Settings(BaseSettings):
     disconnect_grace_seconds: PositiveFloat = 30
     shutdown_grace_seconds: PositiveFloat = 25
     provider_silence_seconds: PositiveFloat = 300
+    lease_seconds: PositiveFloat = 15
     log_retention_days: PositiveFloat = 7
 
     max_body_bytes: PositiveInt = 32 * 2**20
     max_file_bytes: PositiveInt = 20 * 2**20
+    fetch_seconds: PositiveFloat = 20
+    fetch_networks: Networks = Field(default_factory=list)  # private ones that URLs may reach
     max_live_runs: PositiveInt = 2000
     max_queued_runs: PositiveInt = 32
 

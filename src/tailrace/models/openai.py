@@ -5,6 +5,7 @@ from typing import Any
 
 import httpx2
 import openai
+from langchain_core.language_models import LangSmithParams
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_openai import ChatOpenAI
 
@@ -35,6 +36,10 @@ class Gpt(LaneModel, ChatOpenAI):
 class CompatibleModel(LaneModel, ChatOpenAI):
     def dialect(self) -> dialects.Dialect:
         return dialects.chat_completions
+
+    def _get_ls_params(self, *args: Any, **kwargs: Any) -> LangSmithParams:
+        """Whatever a local model is called, it does not have OpenAI's price."""
+        return super()._get_ls_params(*args, **kwargs) | {"ls_provider": "compatible"}
 
     def _convert_chunk_to_generation_chunk(
         self, chunk: Json, default_chunk_class: type, base_generation_info: Json | None

@@ -55,11 +55,14 @@ class Admission:
         worker: str,
         max_queued: int,
         is_stopping: Callable[[str], bool],
+        exclude_others: Callable[[Connection], None],
     ) -> None:
         self._request = request
         self._worker = worker
         self._max_queued = max_queued
         self._is_stopping = is_stopping
+        self._exclude_others = exclude_others
+        self._decided: Admitted | None = None
         run_id = new_id()
         self._draft = Run(
             id=run_id,
@@ -83,6 +86,12 @@ class Admission:
             message.id = message.id or new_id()
 
     def decide(self, connection: Connection) -> Admitted:
+        if self._decided and runs.find(connection, self._draft.id):
+            return self._decided  # it was committed, and the connection broke before the reply
+        self._decided = self._decide(connection)
+        return self._decided
+
+    def _decide(self, connection: Connection) -> Admitted:
         keyed = self._with_same_key(connection)
         if self._request.options.stateless:
             if keyed:
@@ -109,6 +118,8 @@ class Admission:
         draft = self._draft
         if draft.idempotency_key is None:
             return None
+        if self._request.thread_id is None:
+            self._exclude_others(connection)  # there is no thread yet whose lock would do that
         keyed = runs.with_key(connection, draft.owner, draft.idempotency_key)
         if keyed and keyed.fingerprint != draft.fingerprint and not self._request.continues:
             raise Conflict("This Idempotency-Key was used for a different request. Use a new key.")

@@ -6,6 +6,8 @@ from weakref import WeakSet
 
 from tailrace.runs.request import OnDisconnect
 
+PRESENCE_SECONDS = 3  # for which a reader on another server counts, each time it says so
+
 
 class Audience:
     def __init__(self, on_disconnect: OnDisconnect, stop: Callable[[], None]) -> None:
@@ -13,21 +15,29 @@ class Audience:
         self.readers: WeakSet[object] = WeakSet()
         self._stop = stop
         self._superseded = False
+        self._read_at: float | None = None
         self._read_elsewhere_until = 0.0
         self._last_present = time.monotonic()
 
     @property
     def present(self) -> bool:
-        return bool(self.readers) or time.time() < self._read_elsewhere_until
+        return bool(self.readers) or time.monotonic() < self._read_elsewhere_until
+
+    @property
+    def waits_elsewhere(self) -> bool:
+        """Whether another server may want to hear of the run's progress at once."""
+        return self._superseded or time.monotonic() < self._read_elsewhere_until
 
     def leave(self, reader: object) -> None:
         self.readers.discard(reader)
         self._last_present = time.monotonic()
         self._stop_if_unwanted(waited_enough=False)
 
-    def hear(self, *, superseded: bool, read_until: float | None) -> None:
+    def hear(self, *, superseded: bool, read_at: float | None) -> None:
         self._superseded |= superseded
-        self._read_elsewhere_until = max(self._read_elsewhere_until, read_until or 0)
+        if read_at != self._read_at:  # only the change counts: that server's clock is not ours
+            self._read_at = read_at
+            self._read_elsewhere_until = time.monotonic() + PRESENCE_SECONDS
         self._stop_if_unwanted(waited_enough=False)
 
     def check(self, now: float, grace: float) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
 from typing import Any
 from weakref import WeakSet
@@ -15,7 +15,8 @@ from tailrace.errors import Expired, StorageError, Unavailable
 from tailrace.runs import endings
 from tailrace.runs.admission import Admission
 from tailrace.runs.execution import Execution
-from tailrace.runs.reader import POLL_SECONDS, Reader
+from tailrace.runs.news import News
+from tailrace.runs.reader import Reader
 from tailrace.runs.request import RunRequest
 from tailrace.runs.turn import UNKNOWN
 from tailrace.store import Database, runs, threads
@@ -23,11 +24,15 @@ from tailrace.store.runs import Run, Signals, Stop
 from tailrace.store.statements import ThreadKey
 
 CONCLUSION_SECONDS = 5
+SHUTDOWN_POLL_SECONDS = 0.05
 logger = logging.getLogger(__name__)
 
 
 class Watcher:
-    """Keeps something outside the database in step with it."""
+    """Keeps something outside the engine and the database in step with them."""
+
+    def live_runs_changed(self, count: int) -> None:
+        pass
 
     async def run_finished(self, run: Run) -> None:
         """The run is committed. Its readers get the last event when this returns."""
@@ -47,6 +52,7 @@ class Engine:
         self.worker = worker
         self.watchers: list[Watcher] = []
         self.live: dict[str, Execution] = {}
+        self.news = News(announced=database.backend.shared)
         self.draining = False
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._admitting = 0
@@ -61,7 +67,12 @@ class Engine:
         agent = self.agents.get(request.agent)
         model = agent.model_for(request.options.agent, request.secrets)
         admission = Admission(
-            request, model, self.worker, self.settings.max_queued_runs, self._is_stopping
+            request,
+            model,
+            self.worker,
+            self.settings.max_queued_runs,
+            self._is_stopping,
+            self.database.backend.exclude_others,
         )
         self._admitting += 1
         try:
@@ -71,7 +82,7 @@ class Engine:
         run = admitted.run
         for other in admitted.ahead:
             if execution := self.live.get(other.id):
-                execution.obey(Signals(other.stop_requested, other.superseded, other.read_until))
+                execution.obey(Signals(other.stop_requested, other.superseded, other.read_at))
         if admitted.is_new:
             input = request.input if run.origin == run.id else UNKNOWN
             execution = Execution(
@@ -86,7 +97,7 @@ class Engine:
         if not run.log_kept:
             days = self.settings.log_retention_days
             raise Expired(f"This run's stream was kept for {days:g} days, and has expired.")
-        reader = Reader(self.database, run, self.live.get)
+        reader = Reader(self.database, self.news, run, self.live.get)
         self._readers.add(reader)
         return reader
 
@@ -121,14 +132,17 @@ class Engine:
     async def drain(self) -> None:
         """Refuse new runs, let live ones finish, and hand on those that outlast the grace."""
         self.draining = True
-        await self._until_idle(self.settings.shutdown_grace_seconds)
+        await _until(
+            lambda: self._is_idle() and all(r.closed for r in self._readers),
+            self.settings.shutdown_grace_seconds,
+        )
         await self.interrupt()
 
     async def interrupt(self) -> None:
         self.draining = True
         for execution in self.live.values():
             execution.stop(endings.INTERRUPTED)
-        await self._until_idle(CONCLUSION_SECONDS)
+        await _until(self._is_idle, CONCLUSION_SECONDS)
         for run_id, task in [*self._tasks.items()]:
             self.live[run_id].abandon(endings.INTERRUPTED)
             task.cancel()
@@ -136,6 +150,7 @@ class Engine:
     def launch(self, execution: Execution) -> None:
         self.live[execution.run.id] = execution
         self._tasks[execution.run.id] = asyncio.create_task(self._see_through(execution))
+        self._count_live_runs()
 
     def adopt(self, run: Run, **state: Any) -> Execution:
         """An execution for a run that another server admitted."""
@@ -146,11 +161,6 @@ class Engine:
         if agent is None:
             execution.stop(endings.DISCARDED if run.status == "queued" else endings.AGENT_GONE)
         return execution
-
-    def wake_readers(self, run_id: str) -> None:
-        for reader in self._readers:
-            if reader.run.id == run_id:
-                reader.wake()
 
     async def _see_through(self, execution: Execution) -> None:
         run_id = execution.run.id
@@ -166,6 +176,11 @@ class Engine:
             execution.abandon(endings.INTERRUPTED)
         finally:
             del self.live[run_id], self._tasks[run_id]
+            self._count_live_runs()
+
+    def _count_live_runs(self) -> None:
+        for watcher in self.watchers:
+            watcher.live_runs_changed(len(self.live))
 
     async def _wait_for_turn(self, execution: Execution) -> None:
         """Even a run that is to stop waits, so that its message takes its place in the thread."""
@@ -187,13 +202,10 @@ class Engine:
             pending = [task, *(future for future in also if not future.done())]
             await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
         else:
-            await asyncio.sleep(POLL_SECONDS)
+            await self.news.next_of(run_id)
 
-    async def _until_idle(self, seconds: float) -> None:
-        with suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                while self._tasks or self._admitting:
-                    await self._end_or_poll(next(iter(self._tasks), ""))
+    def _is_idle(self) -> bool:
+        return not (self._tasks or self._admitting)
 
     async def _tell_watchers(self, run: Run) -> None:
         for watcher in self.watchers:
@@ -213,6 +225,13 @@ def _claim(connection: Connection, run: Run, worker: str) -> str | None:
     if ahead:
         return ahead[-1]
     return None if runs.change_own(connection, run.id, worker, status="running") else run.id
+
+
+async def _until(condition: Callable[[], bool], seconds: float) -> None:
+    for _ in range(round(seconds / SHUTDOWN_POLL_SECONDS)):
+        if condition():
+            return
+        await asyncio.sleep(SHUTDOWN_POLL_SECONDS)
 
 
 async def _logging_failure(job: Coroutine[Any, Any, None]) -> None:

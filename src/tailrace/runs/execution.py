@@ -70,7 +70,10 @@ class Execution:
     def obey(self, signals: Signals) -> None:
         if signals.stop_requested:
             self.cancel(signals.stop_requested)
-        self.audience.hear(superseded=signals.superseded, read_until=signals.read_until)
+        self.audience.hear(superseded=signals.superseded, read_at=signals.read_at)
+        self.writer.followed_elsewhere = self.audience.waits_elsewhere or bool(
+            signals.stop_requested
+        )
 
     def check(self, now: float, grace: float, silence: float) -> None:
         self.audience.check(now, grace)
@@ -172,7 +175,7 @@ class Execution:
             discard_from=discard_from,
             recovery=self._recovery() if ending.recovers else None,
         )
-        return await self.writer.database.write(conclusion.commit)
+        return await self.writer.write_last(conclusion.commit)
 
     async def _settle_turn(self, ending: Ending) -> dict[str, Any]:
         said = said_in(self.log.events, self._recorder.messages, with_cut_short=ending.needs_repair)

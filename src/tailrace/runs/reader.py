@@ -10,13 +10,13 @@ from sqlalchemy import Connection
 from tailrace.errors import StorageError
 from tailrace.events import Event, Failure, RunFinished, Usage
 from tailrace.runs import endings
+from tailrace.runs.audience import PRESENCE_SECONDS
 from tailrace.runs.execution import Execution
+from tailrace.runs.news import News
 from tailrace.store import Database, logs, runs
 from tailrace.store.runs import Run
 
 EVENTS_PER_READ = 256
-POLL_SECONDS = 0.25
-PRESENCE_SECONDS = 3
 _EXPIRED = Failure("log_expired", "The run's log has expired.")
 
 
@@ -24,16 +24,18 @@ class Reader:
     """A run counts as read from the moment its reader is made until it is closed."""
 
     def __init__(
-        self, database: Database, run: Run, find_live: Callable[[str], Execution | None]
+        self, database: Database, news: News, run: Run, find_live: Callable[[str], Execution | None]
     ) -> None:
         self.run = run
         self._database = database
+        self.closed = False
+        self._news = news
         self._find_live = find_live
         self._live: Execution | None = None
         self._cursor = 0
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
-        self._announced_until = 0.0
+        self._shown_at = 0.0
         self._attach()
 
     async def read(self) -> list[Event]:
@@ -67,6 +69,7 @@ class Reader:
             self._waiter.set_result(None)
 
     def close(self) -> None:
+        self.closed = True
         if live := self._live:
             self._live = None
             live.audience.leave(self)
@@ -83,7 +86,7 @@ class Reader:
         return live is not None
 
     async def _read_stored(self) -> list[Event]:
-        self._waiter = self._loop.create_future()
+        self._waiter = self._news.next_of(self.run.id)
         run, events = await self._database.read(self._load)
         if run is None or not run.log_kept:
             error = _EXPIRED if run else endings.DELETED.error
@@ -92,9 +95,7 @@ class Reader:
         with suppress(StorageError):
             await self._show_presence(run, events)
         if not events:
-            timer = self._loop.call_later(POLL_SECONDS, self.wake)
             await self._waiter
-            timer.cancel()
         return events
 
     def _load(self, connection: Connection) -> tuple[Run | None, list[Event]]:
@@ -109,6 +110,6 @@ class Reader:
     async def _show_presence(self, run: Run, events: list[Event]) -> None:
         if events and type(events[-1]) is RunFinished and not run.delivered:
             await self._database.write(runs.change, run.id, delivered=True)
-        elif run.live and time.time() > self._announced_until - PRESENCE_SECONDS / 2:
-            self._announced_until = time.time() + PRESENCE_SECONDS
-            await self._database.write(runs.change, run.id, read_until=self._announced_until)
+        elif run.live and time.time() > self._shown_at + PRESENCE_SECONDS / 3:
+            self._shown_at = time.time()
+            await self._database.write(runs.change, run.id, read_at=self._shown_at)

@@ -32,7 +32,7 @@ class Upkeep:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self._presence.join(self._engine.wake_readers)
+        await self._presence.join(self._engine.news.tell)
         await _tolerating_failure(self._recover)
         retention = self._engine.settings.log_retention_days * DAY
         schedule = [

@@ -29,6 +29,7 @@ class RunWriter:
         self.database = database
         self.outbox = Outbox()
         self.worker = worker
+        self.followed_elsewhere = False
         self._run = run
         self._log = log
         self.paged = len(log.events)  # how many events are stored or in the outbox
@@ -55,6 +56,14 @@ class RunWriter:
 
         return await self.database.write(fenced)
 
+    async def write_last(self, conclude: Callable[[Connection], Run]) -> Run:
+        def announced(connection: Connection) -> Run:
+            if self.followed_elsewhere:
+                self.database.backend.announce(connection, self._run.id)
+            return conclude(connection)
+
+        return await self.database.write(announced)
+
     @property
     def run_id(self) -> str:
         return self._run.id
@@ -66,7 +75,14 @@ async def commit_all(
     """Commit several runs' outboxes at once. A run that is missing from the result is lost."""
     waiting = {writer: writer.waiting_rows() for writer in writers}
     rows = {writer.run_id: rows for writer, (rows, _) in waiting.items()}
-    signals = await database.write(runs.save, worker, rows)
+    followed = [w.run_id for w in writers if w.followed_elsewhere and rows[w.run_id]]
+
+    def save(connection: Connection) -> dict[str, Signals]:
+        for run_id in followed:
+            database.backend.announce(connection, run_id)
+        return runs.save(connection, worker, rows)
+
+    signals = await database.write(save)
     for writer, (_, receipt) in waiting.items():
         writer.outbox.confirm(receipt)
     return signals

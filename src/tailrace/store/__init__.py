@@ -1,5 +1,6 @@
 """Everything that is kept: one schema and one set of queries, for both databases."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 from alembic import command
@@ -9,46 +10,65 @@ from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError, DatabaseError
 
 from tailrace.config import Settings
-from tailrace.errors import ConfigError
+from tailrace.errors import ConfigError, StorageError
 from tailrace.store.database import Backend, Database
-from tailrace.store.presence import FilePresence, Presence
+from tailrace.store.presence import Presence
 from tailrace.store.sqlite import Sqlite
 
-__all__ = ["Database", "open_database", "presence_for"]
+__all__ = ["Database", "open_database", "open_file", "presence_for"]
 
 
 def open_database(settings: Settings) -> Database:
     """Connect, and bring the schema up to date."""
+    url = settings.database_url
+    return _open(
+        lambda: (
+            _backend(url.get_secret_value(), settings)
+            if url
+            else Sqlite(settings.data / "tailrace.db")
+        )
+    )
+
+
+def open_file(path: Path) -> Database:
+    return _open(lambda: Sqlite(path))
+
+
+def presence_for(database: Database) -> Presence:
+    return database.backend.presence()
+
+
+def _open(connect: Callable[[], Backend]) -> Database:
     try:
-        database = Database(_backend(settings))
-        _migrate(database)
-    except (OSError, DatabaseError) as error:
-        cause = getattr(error, "orig", error)
+        _migrate(database := Database(connect()))
+    except (OSError, DatabaseError, StorageError) as error:
+        cause = getattr(error.__cause__, "orig", None) or getattr(error, "orig", error)
         raise ConfigError(f"The database cannot be opened: {cause}") from error
     return database
 
 
-def presence_for(database: Database) -> Presence:
-    assert isinstance(database.backend, Sqlite)
-    return FilePresence(database.backend.path.with_suffix(".workers"))
-
-
-def _backend(settings: Settings) -> Backend:
-    if settings.database_url is None:
-        return Sqlite(settings.data / "tailrace.db")
+def _backend(text: str, settings: Settings) -> Backend:
     try:
-        url = make_url(settings.database_url.get_secret_value())
-    except ArgumentError:
+        url = make_url(text)
+    except (ArgumentError, ValueError):
         url = None
-    if url and url.drivername == "sqlite" and url.database:
-        return Sqlite(Path(url.database))
-    raise ConfigError("The database URL must look like sqlite:///path/to/file.db.")
+    if url and url.get_backend_name() in ("postgresql", "postgres"):
+        from tailrace.store.postgres import Postgres
+
+        return Postgres(url, settings.database_connections, settings.lease_seconds)
+    if url and url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
+        return Sqlite(Path(url.database or ""))
+    raise ConfigError(
+        "The database URL must look like postgresql://USER:PASSWORD@HOST/NAME "
+        "or sqlite:///PATH/TO/FILE.db."
+    )
 
 
 def _migrate(database: Database) -> None:
     config = AlembicConfig()
     config.set_main_option("script_location", "tailrace.store:migrations")
-    with database.transaction(write=True) as connection:
+    with database.transaction(write=True, long=True) as connection:
+        database.backend.exclude_others(connection)
         config.attributes["connection"] = connection
         try:
             command.upgrade(config, "head")

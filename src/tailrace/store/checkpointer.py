@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -15,6 +16,7 @@ from langgraph.checkpoint.base import (
     get_checkpoint_id,
     get_serializable_checkpoint_metadata,
 )
+from langgraph.checkpoint.base import id as ids
 
 from tailrace.store import checkpoints, schema, threads
 from tailrace.store.database import Database
@@ -91,6 +93,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         )
         if loaded is None:
             return None
+        _keep_ids_above(loaded.saved.checkpoint["id"])
         self.packer(thread.thread_id).build_on(loaded.unpacker, loaded.channels, namespace)
         self._heads[thread.thread_id, namespace] = loaded.saved.checkpoint["id"], loaded.channels
         return loaded.saved
@@ -219,3 +222,15 @@ class Checkpointer(BaseCheckpointSaver[int]):
         rows, receipt = self._outbox.peek()
         await self._database.write(write_rows, rows)
         self._outbox.confirm(receipt)
+
+
+def _keep_ids_above(checkpoint_id: str) -> None:
+    """The latest checkpoint is the one with the greatest id, and an id is a time.
+
+    On a clock that is behind the last writer's, a whole turn would sort into the past and be
+    lost. LangGraph's ids never go back within a process, so tell it how far they have come.
+    """
+    with suppress(ValueError):
+        if (stored := ids.UUID(checkpoint_id)).version == 6:
+            clock: Any = ids
+            clock._last_v6_timestamp = max(clock._last_v6_timestamp or 0, stored.time)

@@ -88,7 +88,7 @@ def search(
 def lineage(connection: Connection, thread: ThreadKey, checkpoint_id: str | None) -> set[str]:
     """A checkpoint of the root graph, and its ancestors."""
     links = _IN_NAMESPACE.with_only_columns(checkpoints.c.id, checkpoints.c.parent_id)
-    parents = dict(connection.execute(links, thread.where(in_namespace="")).tuples().all())
+    parents = dict(connection.execute(links, thread.where(in_namespace="")).all())
     found = set()
     while checkpoint_id and checkpoint_id in parents:
         found.add(checkpoint_id)

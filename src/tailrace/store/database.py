@@ -1,34 +1,50 @@
 """Runs queries off the event loop, and commits concurrent writes together."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from sqlalchemy import Connection, Engine
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import DBAPIError, OperationalError
 
 from tailrace.errors import StorageError
+from tailrace.store.presence import Presence
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Query = Callable[[Connection], Any]
-READERS = 3
+RECONNECT_SECONDS = 0.25
+OUTAGE_PATIENCE_SECONDS = 30
 
 
 class Backend(Protocol):
     """What differs between SQLite and PostgreSQL. The queries do not."""
 
     engine: Engine
+    readers: int
     shared: bool  # whether servers on other machines may be using it
 
-    def begin(self, connection: Connection, *, write: bool) -> None: ...
+    def begin(self, connection: Connection, *, write: bool, long: bool) -> None: ...
 
-    def explain(self, error: BaseException) -> str: ...
+    def exclude_others(self, connection: Connection) -> None:
+        """Make this write the only one, among all servers, that has called this."""
+
+    def announce(self, connection: Connection, run_id: str) -> None:
+        """On commit, tell other servers that there is more of this run. They also poll."""
+
+    def explain(self, error: BaseException) -> StorageError: ...
 
     def erase_deleted(self) -> None: ...
+
+    def presence(self) -> Presence: ...
+
+
+class Disconnected(StorageError):
+    """The transaction may well work on a new connection. It may also have been committed."""
 
 
 class Database:
@@ -36,19 +52,23 @@ class Database:
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
-        self._readers = ThreadPoolExecutor(READERS, "tailrace-read")
+        self._readers = ThreadPoolExecutor(backend.readers, "tailrace-read")
         self._writer = ThreadPoolExecutor(1, "tailrace-write")
         self._waiting: list[tuple[Query, asyncio.Future[Any]]] = []
         self._committer: asyncio.Task[None] | None = None
+        self._erasure: Future[None] | None = None
+        self._down_since: float | None = None
+        self._closing = False
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        def run() -> T:
-            with self.transaction(write=False) as connection:
-                return query(connection, *args, **kwargs)
-
-        return await asyncio.get_running_loop().run_in_executor(self._readers, run)
+        loop = asyncio.get_running_loop()
+        read = partial(
+            self._run, lambda connection: query(connection, *args, **kwargs), write=False
+        )
+        result: T = await loop.run_in_executor(self._readers, read)
+        return result
 
     async def write(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -60,9 +80,13 @@ class Database:
         return await result
 
     async def erase_deleted(self) -> None:
-        await asyncio.get_running_loop().run_in_executor(self._writer, self.backend.erase_deleted)
+        """Callers that come together share one pass."""
+        if self._erasure is None or self._erasure.running() or self._erasure.done():
+            self._erasure = self._writer.submit(self.backend.erase_deleted)
+        await asyncio.shield(asyncio.wrap_future(self._erasure))
 
     async def close(self) -> None:
+        self._closing = True
         if self._committer:
             await self._committer
         self._readers.shutdown()
@@ -70,14 +94,35 @@ class Database:
         self.backend.engine.dispose()
 
     @contextmanager
-    def transaction(self, *, write: bool) -> Iterator[Connection]:
-        """A blocking transaction, for code that is not on the event loop."""
+    def transaction(self, *, write: bool, long: bool = False) -> Iterator[Connection]:
+        """A blocking transaction, for code that is not on the event loop.
+
+        One that is not `long` may be ended if it stands idle for seconds.
+        """
         try:
             with self.backend.engine.begin() as connection:
-                self.backend.begin(connection, write=write)
+                self.backend.begin(connection, write=write, long=long)
                 yield connection
-        except OperationalError as error:
-            raise StorageError(self.backend.explain(error.orig or error), retry_after=5) from error
+        except DBAPIError as error:
+            if isinstance(error, OperationalError) or error.connection_invalidated:
+                raise self.backend.explain(error.orig or error) from error
+            raise
+
+    def _run(self, query: Query, *, write: bool) -> Any:
+        """Rides out a restart of the database. In a longer outage, each query fails at once."""
+        while True:
+            try:
+                with self.transaction(write=write) as connection:
+                    result = query(connection)
+            except Disconnected:
+                self._down_since = since = self._down_since or time.monotonic()
+                is_long = time.monotonic() - since > OUTAGE_PATIENCE_SECONDS
+                if is_long or self._closing:
+                    raise
+                time.sleep(RECONNECT_SECONDS)
+            else:
+                self._down_since = None
+                return result
 
     async def _commit_waiting(self) -> None:
         loop = asyncio.get_running_loop()
@@ -97,10 +142,15 @@ class Database:
     def _commit(self, queries: list[Query]) -> list[Any]:
         """Each query's result or error. One query's failure does not fail the others."""
         begun = False
+
+        def run_all(connection: Connection) -> list[Any]:
+            nonlocal begun
+            begun = True
+            return [query(connection) for query in queries]
+
         try:
-            with self.transaction(write=True) as connection:
-                begun = True
-                return [query(connection) for query in queries]
+            results: list[Any] = self._run(run_all, write=True)
+            return results
         except Exception as error:
             if len(queries) == 1 or not begun:
                 return [error] * len(queries)

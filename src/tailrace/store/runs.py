@@ -44,7 +44,7 @@ class Run(msgspec.Struct, kw_only=True):
     worker: str | None = None
     stop_requested: Stop | None = None
     superseded: bool = False  # a newer message waits behind it
-    read_until: float | None = None  # a reader on another server is there until then
+    read_at: float | None = None  # when a reader on another server last showed itself
     delivered: bool = False  # a reader has had the last event
     log_kept: bool = True
     created_at: float
@@ -68,7 +68,7 @@ class Signals(NamedTuple):
 
     stop_requested: Stop | None
     superseded: bool
-    read_until: float | None
+    read_at: float | None
 
 
 _ADD = insert(runs)
@@ -87,7 +87,7 @@ _PREVIOUS = _LAST.where(_IS_EARLIER)
 _LIVE = _OF_THREAD.where(runs.c.worker.is_not(None)).order_by(runs.c.turn, runs.c.attempt)
 _ALL_LIVE = select(runs.c.worker, runs.c.id).where(runs.c.worker.is_not(None))
 _SIGNALS = (
-    select(runs.c.id, runs.c.stop_requested, runs.c.superseded, runs.c.read_until)
+    select(runs.c.id, runs.c.stop_requested, runs.c.superseded, runs.c.read_at)
     .where(_IS_WORKERS)
     .with_for_update()
 )

@@ -93,7 +93,7 @@ runs = Table(
     Column("worker", Text),
     Column("stop_requested", Text),
     Column("superseded", Boolean, nullable=False),
-    Column("read_until", Double),
+    Column("read_at", Double),
     Column("delivered", Boolean, nullable=False),
     Column("log_kept", Boolean, nullable=False),
     Column("created_at", Double, nullable=False),
@@ -222,6 +222,7 @@ tokens = Table(
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double),
     Column("revoked_at", Double),
+    Column("spent_until", Double),  # how far ahead of its rate limit the token is
 )
 
 files = Table(

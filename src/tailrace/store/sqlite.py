@@ -7,12 +7,17 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import OperationalError
 
+from tailrace.errors import StorageError
+from tailrace.store.presence import FilePresence, Presence
 from tailrace.store.statements import JSON_CODEC
 
 LOCK_PATIENCE_SECONDS = 30
+ALWAYS_REBUILT_BYTES = 4 * 2**20
+REBUILT_IF_HALF_EMPTY_BYTES = 64 * 2**20
 
 
 class Sqlite:
+    readers = 3
     shared = False
 
     def __init__(self, path: Path) -> None:
@@ -27,7 +32,7 @@ class Sqlite:
         )
         event.listen(self.engine, "connect", _configure)
 
-    def begin(self, connection: Connection, *, write: bool) -> None:
+    def begin(self, connection: Connection, *, write: bool, long: bool) -> None:
         # A transaction that takes the write lock late fails at once if another process has it.
         statement = "BEGIN IMMEDIATE" if write else "BEGIN"
         try:
@@ -35,19 +40,37 @@ class Sqlite:
         except sqlite3.OperationalError as error:
             raise OperationalError(statement, None, error) from error
 
-    def explain(self, error: BaseException) -> str:
+    def exclude_others(self, connection: Connection) -> None:
+        pass  # every write does
+
+    def announce(self, connection: Connection, run_id: str) -> None:
+        pass
+
+    def explain(self, error: BaseException) -> StorageError:
         if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
-            return (
+            return StorageError(
                 f"Another program has been writing to the database for {LOCK_PATIENCE_SECONDS} s. "
                 "Try again when it has finished."
             )
-        return f"The server cannot use its storage ({error}). Check the free space on its disk."
+        return StorageError.from_disk(error)
 
     def erase_deleted(self) -> None:
-        """Deleted rows are zeroed in the file, but stay in the write-ahead log until it is cut."""
+        """A deleted row is zeroed, but may have copies in the write-ahead log and in the spare
+        room of other pages. Rebuilding the file clears those, so do that when it is cheap.
+        """
         busy_or_full = suppress(sqlite3.OperationalError)
         with busy_or_full, closing(sqlite3.connect(self.path, timeout=0.2)) as connection:
+            pages, free, page_size = (
+                connection.execute(f"PRAGMA {name}").fetchone()[0]
+                for name in ("page_count", "freelist_count", "page_size")
+            )
+            limit = REBUILT_IF_HALF_EMPTY_BYTES if free * 2 > pages else ALWAYS_REBUILT_BYTES
+            if (pages - free) * page_size <= limit:
+                connection.execute("VACUUM")
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def presence(self) -> Presence:
+        return FilePresence(self.path.with_suffix(".workers"))
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

@@ -161,7 +161,7 @@ class Unpacker:
         self._lists: dict[bytes, list[Leaf]] = {}
         nodes = list(_walk(values))
         if long_lists := [node for node in nodes if isinstance(node, LongList)]:
-            edits = dict(connection.execute(_EDITS, thread.where()).tuples().all())
+            edits = dict(connection.execute(_EDITS, thread.where()).all())
             # Histories come newest first, and a newer list builds on an older one.
             for node in reversed(long_lists):
                 self._lists[node.digest] = self._replay(node.digest, edits)
@@ -170,7 +170,7 @@ class Unpacker:
         self._blobs: dict[bytes, bytes] = {}
         for start in range(0, len(self.digests), DIGESTS_PER_QUERY):
             some = thread.where(digests=self.digests[start : start + DIGESTS_PER_QUERY])
-            self._blobs.update(connection.execute(_BLOBS, some).tuples().all())
+            self._blobs.update(connection.execute(_BLOBS, some).all())
 
     def items(self, packed: ShortList | LongList) -> list[Leaf]:
         return packed.items if isinstance(packed, ShortList) else self._lists[packed.digest]

@@ -64,7 +64,8 @@ class Mirror(Watcher):
 
     def import_once(self) -> None:
         """Take in ChatAgents' own files when the database is new."""
-        with self._database.transaction(write=True) as connection:
+        with self._database.transaction(write=True, long=True) as connection:
+            self._database.backend.exclude_others(connection)
             if mirrors.is_reached(connection, DEFAULT_OWNER, IMPORTED):
                 return
             for file in sorted(self._folder.glob("*.json")):

@@ -131,7 +131,7 @@ def upgrade() -> None:
         sa.Column("worker", sa.Text(), nullable=True),
         sa.Column("stop_requested", sa.Text(), nullable=True),
         sa.Column("superseded", sa.Boolean(), nullable=False),
-        sa.Column("read_until", sa.Double(), nullable=True),
+        sa.Column("read_at", sa.Double(), nullable=True),
         sa.Column("delivered", sa.Boolean(), nullable=False),
         sa.Column("log_kept", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
@@ -212,6 +212,7 @@ def upgrade() -> None:
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("expires_at", sa.Double(), nullable=True),
         sa.Column("revoked_at", sa.Double(), nullable=True),
+        sa.Column("spent_until", sa.Double(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("digest"),
     )

@@ -1,0 +1,45 @@
+import asyncio
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import text
+
+from tailrace import Settings
+from tailrace.errors import ConfigError, NotFound
+from tailrace.store import open_database, schema, threads
+from tailrace.store.threads import Thread
+
+
+def test_the_migrations_add_up_to_the_schema(database):
+    with database.transaction(write=False) as connection:
+        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+
+
+def test_every_row_of_data_has_an_owner():
+    assert [t.name for t in schema.metadata.sorted_tables if "owner" not in t.c] == ["workers"]
+
+
+async def test_one_failing_write_does_not_fail_those_grouped_with_it(database):
+    def create_then_fail(connection):
+        threads.create(connection, Thread(owner="o", thread_id="undone"))
+        raise NotFound("no")
+
+    results = await asyncio.gather(
+        database.write(threads.create, Thread(owner="o", thread_id="a")),
+        database.write(create_then_fail),
+        database.write(threads.create, Thread(owner="o", thread_id="b\0\x01\x03")),
+        return_exceptions=True,
+    )
+
+    assert [type(result) for result in results] == [bool, NotFound, bool]
+    listed = await database.read(threads.newest, "o")
+    assert {thread.thread_id for thread, _ in listed} == {"a", "b\0\x01\x03"}
+
+
+def test_a_database_from_a_newer_version_is_refused(database, tmp_path, database_url):
+    with database.transaction(write=True) as connection:
+        connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+
+    with pytest.raises(ConfigError, match="newer Tailrace"):
+        open_database(Settings(data=tmp_path, database_url=database_url, _env_file=None))
