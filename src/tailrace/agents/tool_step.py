@@ -1,6 +1,7 @@
 """One tool call of the built-in agent: its approval, its journal entry and its result."""
 
 import logging
+import traceback
 from collections.abc import Awaitable, Callable
 from typing import Any, cast
 
@@ -104,7 +105,7 @@ async def _attempt(tool: Tool, arguments: Json, session: Session) -> tuple[bool,
     except TailraceError as error:
         return False, _shortened(session.redact(well_formed(error.message)))
     except Exception as error:
-        logger.error("The tool %s raised %s", tool.name, type(error).__name__)
+        logger.error("The tool %s failed\n%s", tool.name, session.redact(traceback.format_exc()))
         return False, f"The tool failed ({type(error).__name__})."
     return True, _shortened(text)
 

@@ -38,6 +38,8 @@ class Section(BaseModel):
     @classmethod
     def _has_only_known_keys(cls, table: Any) -> Any:
         for key in table if isinstance(table, dict) else ():
+            if key == "default_agent" and key not in cls.model_fields:
+                raise Mistake(key, "Move it above the first [heading] of the file.")
             if key not in cls.model_fields:
                 raise Mistake(key, f"There is no such key. {suggest(key, cls.model_fields)}")
         return table

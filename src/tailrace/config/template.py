@@ -27,6 +27,8 @@ class Template:
 
     @classmethod
     def parse(cls, source: str, environ: Mapping[str, str]) -> "Template":
+        if "${" in _PLACES.sub("", source):
+            raise ValueError("Write a variable as ${NAME} or ${NAME:-default}.")
         return cls(source, tuple(part for part in _parts(source, environ) if part))
 
     @property

@@ -13,14 +13,24 @@ from pydantic import (
     ValidationInfo,
     model_validator,
 )
+from yarl import URL
 
 from tailrace.config.section import Fillable, Mistake, Section, Text, parse_template, suggest
 from tailrace.config.template import Slot, Template
 from tailrace.jsontext import Json, plain
 
+URL_RULE = "It must start with https:// or http://, and a host."
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+def http_url(text: str) -> URL | None:
+    try:
+        url = URL(text)
+    except ValueError:
+        return None
+    return url if url.scheme in ("http", "https") and url.host else None
 
 
 def _json_schema(table: Json) -> Json:
@@ -28,6 +38,9 @@ def _json_schema(table: Json) -> Json:
     from jsonschema import Draft202012Validator, SchemaError
 
     schema: Json = plain(table)
+    inner = schema.get("properties")
+    if isinstance(inner, dict) and all(isinstance(each, dict) for each in inner.values()):
+        schema["type"] = "object"
     if schema.get("type") != "object":
         properties = {name: _property(name, kind) for name, kind in schema.items()}
         schema = {"type": "object", "properties": properties, "required": [*properties]}
@@ -108,8 +121,9 @@ class _ToolConfig(Section):
         first = next(iter(origin.parts), "")
         if isinstance(first, Slot) and first.kind == "variable":
             return self
-        if not origin.text.lower().startswith(("http://", "https://")):
-            raise Mistake("url", "It must start with https:// or http://.")
+        # Any digit can stand for a variable, in a host or in a port.
+        if not http_url(re.sub(r"\{\{.*?\}\}", "1", origin.text)):
+            raise Mistake("url", URL_RULE)
         return self
 
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import quote, unquote
 
-from yarl import URL
-
 from tailrace.config.template import Slot, Template
+from tailrace.config.tools import URL_RULE, http_url
 from tailrace.errors import ToolError
 from tailrace.jsontext import Json, dumps, well_formed
 
@@ -64,12 +63,8 @@ class Values:
         return self.text(value)
 
     def _origin(self, template: Template, *, before_path: bool) -> str:
-        try:
-            url = URL(self.operators_text(template))
-        except ValueError:
-            url = URL()
-        if url.scheme not in ("http", "https") or not url.host:
-            raise ToolError("The tool's `url` does not start with https:// or http:// and a host.")
+        if not (url := http_url(self.operators_text(template))):
+            raise ToolError(f"The tool's `url` is wrong. {URL_RULE}")
         return str(url).rstrip("/") if before_path else str(url)
 
     def _lacks_argument(self, value: object) -> bool:

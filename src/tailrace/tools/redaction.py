@@ -23,9 +23,10 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 
 def _forms(secret: str) -> set[str]:
     raw = secret.encode(errors="replace")
-    in_json = [json.dumps(secret, ensure_ascii=only_ascii)[1:-1] for only_ascii in (True, False)]
+    texts = [secret, raw.decode("latin-1")]  # as most servers read a header
+    in_json = [json.dumps(t, ensure_ascii=only)[1:-1] for t in texts for only in (True, False)]
     in_url = [quote(raw), quote(raw, safe=""), quote_plus(raw)]
-    return {secret, *in_json, in_json[0].replace("/", "\\/"), *in_url}
+    return {*texts, *in_json, in_json[0].replace("/", "\\/"), *in_url}
 
 
 def stored_secrets(
