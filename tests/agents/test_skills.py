@@ -91,7 +91,7 @@ def test_a_skill_is_read_on_demand_and_only_from_its_own_files(driver, skill, tm
     "text",
     [
         "\ufeff---\r\nname: no\r\ndescription: Say no.\r\n---\r\nA\r\n---\r\nB\r\n",
-        "\n--- \nname: 'no'\ndescription: >\n  Say\n  no.\nmetadata: {v: 1}\n---\t\n\nA\n---\nB",
+        "\n--- \nname:\xa0'no'\ndescription: >\n  Say\n  no.\nmetadata: {v: 1}\n---\t\n\nA\n---\nB",
     ],
 )
 def test_skill_files_as_editors_save_them(tmp_path, text):
@@ -106,6 +106,7 @@ def test_skill_files_as_editors_save_them(tmp_path, text):
         (b"# Refunds", "between two --- lines"),
         (b"---\nname: Refunds\ndescription: x\n---", "name: 'Refunds' cannot be"),
         (b"---\nname: a\n---", "description: Say when"),
+        (b"---\nname: \x1b[1ma\n---", "control character"),
         (b"---\n- a\n---", "name: '' cannot be"),
         (b"---\nname: a\ndescription: Use when: x\n---", "line 3: This is not valid YAML"),
         ("---\nname: a\n---".encode("utf-16"), "Save it as UTF-8"),

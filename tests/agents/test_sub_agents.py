@@ -36,6 +36,9 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.runtime import get_runtime
 from langgraph.types import interrupt
 
+class Count(TypedDict):
+    n: int
+
 def saying(words):
     node = lambda state: {"messages": [("ai", words(state["messages"][-1].text))]}
     return StateGraph(MessagesState).add_node("say", node).add_edge(START, "say")
@@ -45,7 +48,7 @@ def make_echo(config):
 
 asking = saying(lambda task: f"{interrupt('Who?')} and {interrupt('Who else?')}")
 broken = saying(lambda task: 1 / 0)
-counter = StateGraph(TypedDict("Count", {"n": int})).add_node("n1", dict).add_edge(START, "n1")
+counter = StateGraph(Count).add_node("a", lambda _: {}).add_edge(START, "a")
 """
 
 

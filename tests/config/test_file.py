@@ -75,6 +75,8 @@ def test_a_mistake_names_the_file_the_key_and_the_fix(text, key, fix):
 def test_a_syntax_error_names_its_line():
     with pytest.raises(ConfigError, match=r"tailrace\.toml is not valid TOML.*line 2"):
         load("[agents.a]\nmodel = sonnet")
+    with pytest.raises(ConfigError, match="There is a no-break space there"):
+        load('default_agent =\xa0"a"')
 
 
 def test_variables_come_from_the_environment_before_dot_env(monkeypatch):

@@ -1,7 +1,9 @@
 """Reads `tailrace.toml`, and says what is wrong with it."""
 
 import os
+import re
 import tomllib
+import unicodedata
 from pathlib import Path
 
 from dotenv import dotenv_values
@@ -45,15 +47,27 @@ def load_config(path: Path | None) -> Config:
 
 def _read(path: Path) -> Json:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
     except FileNotFoundError:
         raise ConfigError(f"{path} does not exist. `tailrace init` writes one.") from None
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    try:
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}.") from None
+        raise ConfigError(f"{path} is not valid TOML: {error}.{_culprit(text, error)}") from None
+
+
+def _culprit(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """What was pasted from a page may have curly quotes, no-break spaces or a code fence."""
+    if not (at := re.search(r"line (\d+), column (\d+)", str(error))):
+        return ""
+    character = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1]
+    if character.isascii() and character != "`":
+        return ""
+    return f" There is a {unicodedata.name(character, 'stray character').lower()} there."
 
 
 def _environment() -> dict[str, str]:

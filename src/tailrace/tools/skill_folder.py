@@ -60,7 +60,9 @@ def _parse(main: Path) -> SkillFolder:
 def _fields(main: Path, front_matter: str) -> dict[str, str]:
     try:
         # This loader builds no objects, and leaves `no` and `2024` as text.
-        fields = yaml.load(front_matter, yaml.BaseLoader)
+        fields = yaml.load(front_matter.replace("\xa0", " "), yaml.BaseLoader)
+    except yaml.reader.ReaderError:
+        raise ConfigError(f"{main}: Its front matter has a control character. Remove it.") from None
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         raise ConfigError(
