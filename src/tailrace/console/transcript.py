@@ -1,0 +1,75 @@
+"""A stored conversation, as the chat page shows it."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from sqlalchemy import Connection
+
+from tailrace.console.cards import Card
+from tailrace.runs.messages import reasoning_of
+from tailrace.store import turns, usage
+from tailrace.store.runs import Run
+from tailrace.store.statements import ThreadKey
+
+Part = tuple[Literal["prose", "reasoning"], str] | tuple[Literal["card"], Card]
+
+
+@dataclass
+class Exchange:
+    """A turn, and the last run that worked on it. An imported turn has none."""
+
+    turn: turns.Turn
+    run: Run | None
+
+    @property
+    def questions(self) -> list[BaseMessage]:
+        return [message for message in self.turn.messages if message.type == "human"]
+
+    @property
+    def answer(self) -> str:
+        said = (str(message.text) for message in self.turn.messages if message.type == "ai")
+        return "\n\n".join(filter(None, said))
+
+    def parts(self, sub_agents: Collection[str]) -> list[Part]:
+        """Without what a live run's stream will bring, and the calls that an approval shows."""
+        run = self.run
+        if run and run.live and run.origin != run.id:  # a retry tells the turn from its start
+            return []
+        pending = [each["value"] for each in run.interrupts] if run else []
+        asked = [value.get("call_id") for value in pending if isinstance(value, dict)]
+        return [
+            part
+            for part in _parts(self.turn.messages, sub_agents)
+            if not (isinstance(part[1], Card) and part[1].call_id in asked)
+        ]
+
+
+def load(connection: Connection, thread: ThreadKey) -> list[Exchange]:
+    shown = turns.transcript(connection, thread)
+    last_runs = {run.turn: run for run in usage.attempts(connection, thread)}
+    return [Exchange(turn, last_runs.get(turn.number)) for turn in shown]
+
+
+def load_one(connection: Connection, thread: ThreadKey, number: int) -> Exchange | None:
+    turn = turns.find(connection, thread, number)
+    attempts = usage.attempts(connection, thread, number)
+    return turn and Exchange(turn, attempts[-1] if attempts else None)
+
+
+def _parts(messages: list[BaseMessage], sub_agents: Collection[str]) -> Iterator[Part]:
+    """A card is filled in after it is given, so read them all before using any."""
+    cards: dict[str, Card] = {}
+    for message in messages:
+        if isinstance(message, ToolMessage) and message.tool_call_id in cards:
+            cards[message.tool_call_id].finish(vars(message))
+        elif isinstance(message, AIMessage):
+            if reasoning := reasoning_of(message):
+                yield "reasoning", reasoning
+            if text := str(message.text):
+                yield "prose", text
+            for call in message.tool_calls:
+                name, call_id = call["name"], call["id"] or ""
+                cards[call_id] = Card(call_id, name, call["args"], name in sub_agents, "waiting")
+                yield "card", cards[call_id]
