@@ -1,4 +1,5 @@
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -157,6 +158,14 @@ def test_the_rate_limit_is_each_tokens_own(server):
     assert [status(server, bearer(token)) for _ in range(4)] == [200, 200, 200, 429]
     assert 0 < int(server.http.get("/api/runs", headers=bearer(token)).headers["Retry-After"]) <= 20
     assert status(server, bearer(issue(server, requests_per_minute=3))) == 200
+
+
+def test_the_rate_limit_holds_across_servers_and_at_the_same_moment(server, serve):
+    servers = [server, serve(folder=server.folder)] * 5
+    limited = bearer(issue(server, requests_per_minute=2))
+    with ThreadPoolExecutor(len(servers)) as pool:
+        statuses = sorted(pool.map(lambda each: status(each, limited), servers))
+    assert statuses == [200] * 2 + [429] * 8
 
 
 def test_owners_do_not_see_each_other(server, thread):

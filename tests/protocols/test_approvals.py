@@ -3,12 +3,17 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tailrace.testing import Call, Reply, script
-from tests.support.server import new_id, wait_until
+from tests.support.server import events_of, new_id, wait_until
 from tests.support.shop import Shop
 from tests.support.v3 import V3, text_of
 
 CONFIG = """
 [agents.agent]
+tools = ["refund"]
+sub_agents = ["clerk"]
+environment = { REGION = "eu" }
+
+[agents.clerk]
 tools = ["refund"]
 environment = { REGION = "eu" }
 
@@ -115,6 +120,30 @@ def test_a_repeated_approval_is_refused_at_once_and_never_covers_a_later_call(
     assert shop.seen(later) == []
     outcome(server, approve(v3, run, decisions={waiting["id"]: True}))
     assert len(shop.seen(later)) == 1
+
+
+def test_a_sub_agents_call_is_approved_like_any_other(v3, server, shop):
+    task = script(Reply(calls=[Call("refund", order=(order := new_id()))]), Reply("Refunded"))
+    run = v3.ask(script(Reply(calls=[Call("clerk", task=task)]), Reply("Done")))[-1]["metadata"]
+    events = v3.replay(outcome(server, approve(v3, run["run_id"], approve=True))["id"])
+    assert (text_of(events, "sub_agent_chunk"), text_of(events)) == ("Refunded", "Done")
+    assert len(shop.seen(order)) == 1
+
+
+def test_a_run_goes_on_in_the_protocol_that_started_it(server):
+    message = script(Reply(calls=[Call("refund", order=new_id())]), Reply("Declined"))
+    run = server.post(message).headers["X-Run-Id"]
+    resumed = approve(server, run, approve=False).json()["id"]
+    *_, last = events_of(server.http.get(f"/api/runs/{resumed}/stream"))
+    assert last == {"type": "chatbot", "content": "Declined"}
+
+
+def test_a_breakpoint_is_passed(server, thread):
+    body = {"assistant_id": "agent", "input": {"messages": ["Hi"]}, "if_not_exists": "create"}
+    server.http.post(f"/threads/{thread}/runs/wait", json=body | {"interrupt_before": ["model"]})
+    (run,) = server.runs(thread_id=thread, status="waiting")
+    assert approve(server, run["id"], approve=False).status_code == 409
+    assert outcome(server, approve(server, run["id"], approve=True))["status"] == "completed"
 
 
 def test_a_new_message_denies_what_is_pending(pause, v3, shop, thread):

@@ -2,7 +2,6 @@
 
 import hmac
 import math
-import time
 from contextlib import suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
@@ -33,7 +32,6 @@ class Auth:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._database = database
         self._admin_token = settings.token.get_secret_value() if settings.token else None
-        self._spent_until: dict[str, float] = {}
         self.open_locally = is_loopback(settings.host) and not (
             settings.token or settings.require_token
         )
@@ -60,26 +58,27 @@ class Auth:
             return Caller(admin=True, has_token=True)
         token = await self._database.read(tokens.find, text)
         if token is None:
-            raise Unauthorized("The token is not valid on this server.")
+            raise Unauthorized(
+                "The token is not valid on this server. Make it with the server's own --data or "
+                "--database."
+            )
         if token.status != "active":
             raise Unauthorized(
                 f"The token is {token.status}. Ask for a new one.", code=f"token_{token.status}"
             )
-        if token.requests_per_minute and (wait := self._spend(token.id, token.requests_per_minute)):
+        if limit := token.requests_per_minute:
+            await self._spend(token.id, limit)
+        return Caller.holding(token)
+
+    async def _spend(self, token_id: str, per_minute: int) -> None:
+        # A flood of refused requests only reads, so it does not hold up everyone's writes.
+        wait = await self._database.read(tokens.wait_for_request, token_id, per_minute)
+        if wait := wait or await self._database.write(tokens.spend_request, token_id, per_minute):
             raise RateLimited(
-                f"This token may make {token.requests_per_minute} requests a minute. "
+                f"This token may make {per_minute} requests a minute. "
                 f"Try again in {math.ceil(wait)} s.",
                 retry_after=wait,
             )
-        return Caller.holding(token)
-
-    def _spend(self, token_id: str, per_minute: int) -> float:
-        now = time.monotonic()
-        ahead = max(self._spent_until.get(token_id, now) - now, 0) + 60 / per_minute
-        if ahead > 60:
-            return ahead - 60
-        self._spent_until[token_id] = now + ahead
-        return 0
 
     def _could_be_token(self, key: str) -> bool:
         return key.startswith(tokens.PREFIX) or self._is_admin_token(key)

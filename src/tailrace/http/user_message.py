@@ -114,7 +114,12 @@ async def _obtain(
     if isinstance(part, Uploaded):
         return _Attachment(await server.database.read(files.get, owner, part.file_id), None)
     if isinstance(part, Linked):
-        name, data = await download(part.url, max_bytes=settings.max_file_bytes, seconds=20)
+        name, data = await download(
+            part.url,
+            max_bytes=settings.max_file_bytes,
+            seconds=settings.fetch_seconds,
+            allowed=settings.fetch_networks,
+        )
     else:
         name, data = "", await asyncio.to_thread(part.decode, part.payload)
     file = await asyncio.to_thread(new_file, settings, owner, part.name or name, data, thread)

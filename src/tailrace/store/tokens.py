@@ -37,6 +37,7 @@ class Token(msgspec.Struct, kw_only=True):
 
 _ALL = select(*(tokens.c[name] for name in Token.__struct_fields__))
 _FIND = _ALL.where(tokens.c.digest == bindparam("of_digest"))
+_SPENT_UNTIL = select(tokens.c.spent_until).where(tokens.c.id == bindparam("of_token"))
 
 
 def issue(connection: Connection, token: Token) -> str:
@@ -68,6 +69,24 @@ def revoke(connection: Connection, id_or_text: str) -> str:
     if token_id := connection.scalar(revoked):
         return str(token_id)
     raise NotFound("There is no such token. `tailrace token list` shows their ids.")
+
+
+def wait_for_request(connection: Connection, token_id: str, per_minute: int) -> float:
+    """Seconds until the token may make a request: 0 if it may now."""
+    return _wait(connection.scalar(_SPENT_UNTIL, {"of_token": token_id}), per_minute)
+
+
+def spend_request(connection: Connection, token_id: str, per_minute: int) -> float:
+    """Count a request, unless there is a wait. Each uses up its share of the minute to come."""
+    spent_until = connection.scalar(_SPENT_UNTIL.with_for_update(), {"of_token": token_id})
+    if not (wait := _wait(spent_until, per_minute)):
+        later = max(spent_until or 0, time.time()) + 60 / per_minute
+        connection.execute(update(tokens).filter_by(id=token_id).values(spent_until=later))
+    return wait
+
+
+def _wait(spent_until: float | None, per_minute: int) -> float:
+    return max((spent_until or 0) + 60 / per_minute - 60 - time.time(), 0)
 
 
 def _digest(text: str) -> bytes:

@@ -13,6 +13,7 @@ CONFIG = """
 [agents.agent]
 tools = ["web", "order"]
 sub_agents = ["researcher"]
+skills = ["returns"]
 environment = { REGION = "eu" }
 
 [agents.researcher]

@@ -175,6 +175,15 @@ def test_overrides_reach_the_tool_for_one_run_and_are_not_stored(v3, server, sho
     assert server.files_containing("north-pole") == []
 
 
+def test_a_channel_gets_the_draft_of_a_skill(v3, server, sim, tmp_path):
+    (folder := tmp_path / "returns").mkdir()
+    (folder / "SKILL.md").write_text("---\nname: returns\ndescription: DRAFT-RULES\n---\nBe kind.")
+    assert server.command("skill", "add", folder).returncode == 0
+    for channel in None, "tester", "previewer":
+        v3.ask(marker := new_id(), channel=channel)
+        assert ("DRAFT-RULES" in sim.seen(marker)[0].system) is bool(channel)
+
+
 def test_metadata_is_stored_and_filters_runs(v3, server, thread):
     kept = {"user_id": 42, "custom_tags": {"plan": thread}, "browser_device": "phone"}
     events = v3.ask("Hi", **kept, page_url=None, api_key="sk-1", environment_override={"A": "b"})
