@@ -111,7 +111,7 @@ def prompts(sim, message):
     return [
         seen
         for seen in calls
-        if [turn.text for turn in seen.turns if turn.role == "user"][-1].startswith(message[:36])
+        if message[:36] in [turn.text for turn in seen.turns if turn.role == "user"][-1]
     ]
 
 

@@ -94,14 +94,15 @@ class _Reconciler:
             is_answering = chat.decisions or chat.new_results()
             if is_answering and last.status not in ("failed", "stopped"):
                 return last
-        if not chat.exchanges:
-            raise Conflict("This conversation is not waiting for an answer.")
+        # A decision with no new message, which comes too late, must not undo the later turns.
+        if not chat.exchanges or (chat.decisions and _questions_in(transcript[found.kept :]) > 1):
+            raise Conflict("That is not waiting for an answer any more. Send a new message.")
         return await self._turn(found, transcript)
 
     def _is_about_last_turn(self, found: Alignment, transcript: list[BaseMessage]) -> bool:
         if not self._chat.exchanges:
             return True
-        dropped = sum(message.type == "human" for message in transcript[found.kept :])
+        dropped = _questions_in(transcript[found.kept :])
         return dropped == 1 and not found.revised and found.known == len(self._chat.exchanges) - 1
 
     def _answers_to(self, waiting: Run) -> dict[str, Any]:
@@ -192,6 +193,10 @@ class _Reconciler:
             options=options,
             sent=[questions, replies],
         )
+
+
+def _questions_in(messages: list[BaseMessage]) -> int:
+    return sum(message.type == "human" for message in messages)
 
 
 def _usable(tools: list[ClientTool], agent: Agent) -> list[ClientTool]:
