@@ -269,7 +269,8 @@ def test_a_thread_goes_on_in_every_other_protocol(server, sim, wire, thread):
 
 class TestLimits:
     @pytest.fixture(scope="class")
-    def server(self, serve_for_module):
+    @classmethod
+    def server(cls, serve_for_module):
         limits = {"TAILRACE_MAX_LIVE_RUNS": 1, "TAILRACE_MAX_BODY_BYTES": 10_000}
         return serve_for_module(env=TOKEN | limits)
 
@@ -294,7 +295,8 @@ class TestLimits:
 
 class TestCrash:
     @pytest.fixture(scope="class")
-    def crashed(self, serve_for_module, sim):
+    @classmethod
+    def crashed(cls, serve_for_module, sim):
         """A server that was killed after one turn, and during another, on every protocol."""
         server, gate, before = serve_for_module(env=TOKEN), new_id(), {}
         with ExitStack() as stack:
