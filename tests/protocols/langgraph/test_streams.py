@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import signal
 
 import pytest
 from langchain_core.messages import AIMessageChunk
@@ -164,15 +165,12 @@ def test_a_live_run_is_rejoined_without_a_gap(client, sim, thread):
 
 def test_the_client_reconnects_by_itself_and_hears_of_a_crash(serve):
     server, thread = serve(), new_id()
-    spare = serve(folder=server.folder, start=False)
     with get_sync_client(url=server.url, api_key=None) as client:
         stream = client.runs.stream(
             thread, "agent", input=held(thread), stream_mode=TUPLES, if_not_exists="create"
         )
         until_text(stream, "w1")
-        server.kill()
-        spare.port = server.port
-        spare.start()
+        server.restart(signal.SIGKILL)
         last = [*stream][-1]
     assert (last.event, last.data["error"]) == ("error", "interrupted")
 

@@ -154,8 +154,8 @@ def _schemas(graph_id: str, graph: Graph) -> Json:
 def _state_schema(graph: Graph) -> Json:
     if isinstance(graph.stream_channels_asis, str):  # a function's state is its output
         return graph.get_output_jsonschema()
-    keys = graph.stream_channels_list
-    fields: Json = {key: (graph.channels[key].ValueType, None) for key in keys}
+    channels: Json = graph.channels
+    fields: Json = {key: (channels[key].ValueType, None) for key in graph.stream_channels_list}
     model: type[BaseModel] = create_model("State", **fields)
     return model.model_json_schema()
 

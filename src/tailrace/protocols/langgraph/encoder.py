@@ -76,8 +76,9 @@ class StreamEncoder(Encoder):
             parts.insert(0, ("metadata", {"run_id": self.run.id, "attempt": 1}))
         # A client may have had more events than a crashed server stored. It must still hear why.
         crashed = type(event) is RunFinished and event.error and event.error.code == "interrupted"
+        within, past = b"%d.%%d" % (count - 1), b"%d" % count
         return [
-            _frame(name, dumps(data), b"%d.%d" % (count - 1, n) if n < len(parts) else b"%d" % count)
+            _frame(name, dumps(data), within % n if n < len(parts) else past)
             for n, (name, data) in enumerate(parts, 1)
             if crashed or (count - 1, n) > self._after
         ]
