@@ -173,6 +173,10 @@ def test_a_server_that_needs_the_callers_token_is_listed_for_that_caller_only(se
     assert driver.offered(environment_overrides={"TOKEN": "a\r\nX-Other: b"}).tools == []
 
 
+def test_an_override_is_not_cut_short_at_a_nul(server, sim):
+    assert Driver(server, sim, "local").offered(environment_overrides={"TOKEN": "a\0b"}).tools == []
+
+
 def test_a_process_that_dies_is_started_again_and_ends_with_its_run(server, sim):
     calls = Call("process_id"), Call("crash"), Call("process_id"), Call("variables")
     first, crashed, second, variables = Driver(server, sim, "local").results(*calls)

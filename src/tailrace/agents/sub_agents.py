@@ -66,4 +66,4 @@ async def _delegate(agent: Agent, scope: RunScope, arguments: Json) -> str:
 def _with_context(context: Any) -> RunnableConfig:
     """A subgraph whose context is empty would get its caller's, with the request's keys in it."""
     config, runtime = get_config(), get_runtime().override(context=context)
-    return config | {"configurable": config["configurable"] | {CONFIG_KEY_RUNTIME: runtime}}
+    return {**config, "configurable": config["configurable"] | {CONFIG_KEY_RUNTIME: runtime}}

@@ -37,6 +37,12 @@ class Values:
             if not self._lacks_argument(template)
         }
 
+    def environment(self, templates: Mapping[str, Template]) -> dict[str, str]:
+        filled = {name: self.text(template) for name, template in templates.items()}
+        if any("\0" in value for value in filled.values()):
+            raise ToolError("A value in the tool's `env` may not contain a NUL character.")
+        return filled
+
     def url(self, template: Template) -> str:
         origin, rest = template.split_url()
         tail = ""

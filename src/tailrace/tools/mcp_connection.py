@@ -143,7 +143,7 @@ class Connection:
             )
         else:
             program, *args = map(values.operators_text, config.command)
-            env = {name: values.text(template) for name, template in config.env.items()}
+            env = values.environment(config.env)
             process = StdioServerParameters(command=program, args=args, env=env, cwd=self._folder)
             transport = stdio_client(process, cast(TextIO, stderr))
         client = Client(transport, mode=mode, cache=None, validate_tool_results=False)
