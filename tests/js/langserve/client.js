@@ -1,6 +1,7 @@
 // Calls a server with LangChain's RemoteRunnable, and prints what came back.
 import { ChatMessage, HumanMessage, SystemMessage } from "@langchain/core/messages";
 import { RemoteRunnable } from "@langchain/core/runnables/remote";
+import { applyPatch } from "@langchain/core/utils/json_patch";
 
 const [url, question] = process.argv.slice(2);
 const remote = (name) => new RemoteRunnable({ url: `${url}/${name}` });
@@ -14,8 +15,11 @@ async function all(stream) {
 }
 
 const agent = remote("agent");
-const patches = await all(agent.streamLog(input, {}, { includeTypes: ["llm", "tool"] }));
-const { state } = patches.reduce((log, patch) => log.concat(patch));
+let state = {};
+for await (const { ops } of agent.streamLog(input, {}, { includeTypes: ["llm", "tool"] })) {
+  // The client applies these very objects to a document of its own.
+  state = applyPatch(state, JSON.parse(JSON.stringify(ops)), true).newDocument;
+}
 const events = await all(agent.streamEvents(input, { version: "v2" }));
 const mixed = [new SystemMessage("Be brief."), new ChatMessage("Hm.", "critic"), new HumanMessage("Hi")];
 

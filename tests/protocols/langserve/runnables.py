@@ -26,6 +26,8 @@ from langgraph.types import interrupt
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
+from tailrace import chat_model
+
 SHARED = ["react", "rag", "extract", "chat", "completion", "tally", "sourced"]
 
 claude = ChatAnthropic(model="claude-sonnet-5-6")
@@ -39,7 +41,7 @@ def weather(city: str) -> str:
 
 
 react = create_agent(claude, [weather])
-on_the_lane = create_agent(claude, [weather])
+on_the_lane = create_agent(chat_model("anthropic:claude-sonnet-5-6"), [weather])
 
 
 class Shelf(BaseRetriever):

@@ -13,7 +13,7 @@ from tailrace.testing import Call, Reply, script
 from tests.support.programs import run_node
 
 ANSWER = "The Moon causes them."
-QUESTION = script(Reply(calls=[Call("tavily_search", query="tides")]), Reply(ANSWER))
+QUESTION = script(Reply(calls=[Call("TavilySearch", query="tides")]), Reply(ANSWER))
 INPUT = {"messages": [HumanMessage(QUESTION)]}
 
 
@@ -50,7 +50,7 @@ def test_stream(remote):
 
 async def test_stream_log_with_a_tool_and_claude(remote):
     log = reduce(operator.add, [patch async for patch in remote().astream_log(INPUT)]).state
-    assert log["logs"]["tavily_search"]["type"] == "tool"
+    assert log["logs"]["TavilySearch"]["type"] == "tool"
     calling, answering = (entry for entry in log["logs"].values() if entry["type"] == "llm")
     assert reduce(operator.add, calling["streamed_output"]).tool_calls[0]["args"] == {
         "query": "tides"

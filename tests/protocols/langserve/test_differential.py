@@ -72,7 +72,7 @@ def anonymous(value):
     """Without ids, times, and the metadata in which LangServe describes itself."""
 
     def tidy(found):
-        return {key: item for key, item in found.items() if not key.startswith("__")}
+        return {k: v for k, v in found.items() if k != "id" and not k.startswith("__")}
 
     return json.loads(TIME.sub("TIME", ID.sub("ID", json.dumps(value))), object_hook=tidy)
 

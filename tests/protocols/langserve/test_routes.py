@@ -11,10 +11,9 @@ from tests.support.server import new_id, wait_until
 from tests.support.tokens import bearer, issue
 
 STREAMS = ["stream", "stream_log", "stream_events"]
-SEARCH = Reply(calls=[Call("tavily_search", query="tides")])
+SEARCH = Reply(calls=[Call("TavilySearch", query="tides")])
 TWELVE_TYPES = [
     {"type": "system", "content": "Be brief."},
-    {"type": "SystemMessageChunk", "content": "Be kind."},
     {"type": "human", "content": [{"type": "text", "text": "Look."}]},
     {"type": "ai", "content": "", "tool_calls": [{"name": "f", "args": {}, "id": "a"}]},
     {"type": "tool", "content": "One.", "tool_call_id": "a"},
@@ -28,6 +27,7 @@ TWELVE_TYPES = [
     {"type": "FunctionMessageChunk", "content": "Four.", "name": "f"},
     {"type": "chat", "content": "Five.", "role": "critic"},
     {"type": "ChatMessageChunk", "content": "Six.", "role": "user"},
+    {"type": "SystemMessageChunk", "content": "Be kind."},
     {"type": "HumanMessageChunk", "content": script(Reply("Seen."))},
 ]
 
@@ -44,7 +44,7 @@ def texts(response):
 def test_all_twelve_message_types_reach_a_graph(post):
     classes = texts(post("/classes/invoke", {"input": {"messages": TWELVE_TYPES}}))[-1]
     assert classes.replace("Message", "") == (
-        "System System Human AI Tool AI Tool Function Function Chat Chat Human"
+        "System Human AI Tool AI Tool Function Function Chat Chat System Human"
     )
 
 
