@@ -28,12 +28,12 @@ from tailrace.runs.capture import Capture
 from tailrace.runs.request import RunOptions
 
 SPANS = "spans"
-SPAN_INPUTS = "span_inputs"  # to capture as well, for what each span was given
+SPAN_INPUTS = "span_inputs"  # to capture as well, for each span's input and the root's end
 
 T = TypeVar("T")
 _STREAMED_INPUT = {"input": ""}  # LangChain's stand-in for an input that has yet to arrive
 _WRAPPER_SPANS = 2  # the graph that `agents.runnable` puts around a Runnable, and its node
-_WRAPPER_METADATA = ("langgraph_", "checkpoint_ns", "ls_integration")
+_NAMESPACE = "langgraph_checkpoint_ns"
 
 
 # LangGraph shows a node's chunks only to a handler that inherits from the second class.
@@ -60,8 +60,8 @@ class Spans(LaneHandler, _StreamingCallbackHandler[Any]):
             self._capture(SPANS, (), self._root_end)
 
     def on_chain_start(self, serialized: Any, inputs: Any, **span: Any) -> None:
-        known = not (isinstance(inputs, dict) and inputs == _STREAMED_INPUT)
-        self._start(span.get("run_type") or "chain", serialized, span, *[inputs] * known)
+        streamed = isinstance(inputs, dict) and inputs == _STREAMED_INPUT
+        self._start(span.get("run_type") or "chain", serialized, span, None if streamed else inputs)
 
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], **span: Any
@@ -114,16 +114,15 @@ class Spans(LaneHandler, _StreamingCallbackHandler[Any]):
             self._chunk(run_id, chunk)
             yield chunk
 
-    def _start(self, kind: str, serialized: Any, span: Json, *input: object) -> None:
+    def _start(self, kind: str, serialized: Any, span: Json, input: object) -> None:
         if self._wrappers_left:
             self._wrappers_left -= 1
-            added = (span.get("metadata") or {}).items()
-            self._wrapper_metadata = {k: v for k, v in added if k.startswith(_WRAPPER_METADATA)}
+            self._wrapper_metadata = _added_by_langgraph(span.get("metadata") or {})
             return
         span_id, parent = span["run_id"], span.get("parent_run_id")
         labels = self._labels(span)
         if self._root is None:
-            self._root, parent, input = span_id, None, (self._input,)
+            self._root, parent, input = span_id, None, self._input
             labels["tags"] = [tag for tag in labels["tags"] if tag != "seq:step:1"]
         self._open[span_id] = kind
         self._log(
@@ -134,15 +133,14 @@ class Spans(LaneHandler, _StreamingCallbackHandler[Any]):
             parent=parent and self._id(parent),
             at=time.time(),
             **labels,
-            **({"input": input[0]} if input and self._with_inputs else {}),
+            **({"input": input} if self._with_inputs and input is not None else {}),
         )
 
     def _labels(self, span: Json) -> Json:
-        hidden = self._wrapper_metadata
         given = (span.get("metadata") or {}).items()
         metadata = {key: value for key, value in given if key not in self._engine_metadata}
-        if hidden and metadata.get("langgraph_checkpoint_ns") == hidden["langgraph_checkpoint_ns"]:
-            hidden = hidden | {"checkpoint_ns": hidden["langgraph_checkpoint_ns"]}
+        hidden = self._wrapper_metadata
+        if hidden and metadata.get(_NAMESPACE) == hidden[_NAMESPACE]:
             metadata = {k: v for k, v in metadata.items() if k not in hidden or hidden[k] != v}
         return {"tags": span.get("tags") or [], "metadata": metadata}
 
@@ -155,7 +153,7 @@ class Spans(LaneHandler, _StreamingCallbackHandler[Any]):
             return
         if span_id != self._root:
             self._log(event, span_id, at=time.time(), **fields)
-        elif event == "end":
+        elif event == "end" and self._with_inputs:  # its output is the whole state
             self._root_end = {"event": event, "id": self._run_id, "at": time.time()} | fields
 
     def _log(self, event: str, span_id: UUID, **fields: Any) -> None:
@@ -163,6 +161,12 @@ class Spans(LaneHandler, _StreamingCallbackHandler[Any]):
 
     def _id(self, span_id: UUID) -> str:
         return self._run_id if span_id == self._root else str(span_id)
+
+
+def _added_by_langgraph(metadata: Json) -> Json:
+    """What a node's metadata passes down to the spans inside it."""
+    added = {k: v for k, v in metadata.items() if k.startswith(("langgraph_", "ls_integration"))}
+    return added | {"checkpoint_ns": metadata.get(_NAMESPACE)}
 
 
 def _name_in(serialized: Json) -> str:

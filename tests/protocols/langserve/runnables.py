@@ -21,8 +21,10 @@ from langchain_core.runnables import (
 )
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
+from langgraph.func import entrypoint
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import interrupt
+from langserve import CustomUserType
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
@@ -146,3 +148,19 @@ configured = one_node(Box, settings, context_schema=Locale)
 ordering = one_node(Order, lambda order: {"count": order.count + 1}, output_schema=Receipt)
 silent = Silent()
 echo = RunnableLambda(lambda value: [type(value).__name__, value])
+typed = tally.with_types(input_type=Tally)
+optional = ChatPromptTemplate([MessagesPlaceholder("history", optional=True), ("human", "{q}")])
+
+
+class Upload(CustomUserType):
+    name: str
+
+
+@RunnableLambda
+def custom(upload: Upload) -> str:
+    return upload.name
+
+
+@entrypoint()
+def functional(number: int) -> int:
+    return number + 1

@@ -96,13 +96,15 @@ def comparable_log(response):
     return anonymous(log)
 
 
-def comparable_events(response):
+def comparable_events(response, filters):
     """Each step's events, in order. Steps that run at the same time may interleave in any way."""
     events = data_in(response)
     names = {event["run_id"]: event["name"] for event in events}
     steps = {}
     for event in events:
         event["parent_ids"] = [names.get(parent) for parent in event["parent_ids"]]
+        if filters:  # LangServe then gives the run's input to whichever step it shows first
+            event["data"].pop("input", None)
         steps.setdefault(event["run_id"], []).append(event)
     for step in steps.values():
         if tokens := [event for event in step if event["event"] == "on_chat_model_stream"]:
@@ -123,7 +125,8 @@ def test_stream_log_builds_the_same_document(both, name, filters):
 @pytest.mark.parametrize("filters", [{}, FILTERS[2], FILTERS[5]], ids=str)
 @pytest.mark.parametrize("name", INPUTS)
 def test_stream_events_are_the_same(both, name, filters):
-    ours, theirs = map(comparable_events, both(name, "stream_events", **filters))
+    responses = both(name, "stream_events", **filters)
+    ours, theirs = (comparable_events(response, filters) for response in responses)
     assert ours == theirs
     assert ours or filters
 

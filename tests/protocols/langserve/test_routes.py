@@ -2,6 +2,7 @@ import json
 import sqlite3
 from contextlib import closing
 from http.client import HTTPConnection
+from unittest.mock import ANY
 
 import pytest
 
@@ -106,6 +107,45 @@ def test_a_serialized_class_stays_a_dict(post):
 
 def test_only_the_output_schemas_keys_are_returned(post):
     assert post("/ordering/invoke", {"input": {"item": "tea"}}).json()["output"] == {"count": 2}
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+@pytest.mark.parametrize(
+    ("name", "sent", "output"),
+    [
+        ("custom", {"name": "notes"}, "notes"),
+        ("functional", 1, 2),
+        ("echo", 0, ["int", 0]),
+        ("echo", {"messages": ["Hi"]}, ["dict", {"messages": ["Hi"]}]),
+        ("extract", script(Reply("[1, 2, 3]")), [1, 2, 3]),
+        ("configured", {}, {"value": ANY}),
+        ("optional", {"q": "Hi"}, {"messages": [ANY], "type": ANY}),
+    ],
+)
+def test_inputs_and_outputs_of_other_shapes(post, thread, threaded, name, sent, output):
+    body = {"input": sent, "config": {"configurable": {"thread_id": thread if threaded else None}}}
+    assert post(f"/{name}/invoke", body).raise_for_status().json()["output"] == output
+    assert log_in(post(f"/{name}/stream_log", body))["streamed_output"]
+
+
+def test_a_graph_with_types_streams_its_updates(post):
+    chunks = data_in(post("/typed/stream", {"input": {"numbers": [1]}}))
+    assert chunks[0] == {"double": {"numbers": [2]}}
+
+
+@pytest.mark.parametrize("depth", [60, 150, 240, 300, 400, 480])
+def test_deep_input_is_answered_or_refused(post, thread, depth):
+    nested = json.loads("[" * depth + "]" * depth)
+    for config in {}, {"configurable": {"thread_id": thread}}:
+        assert post("/echo/invoke", {"input": nested, "config": config}).status_code in (200, 422)
+
+
+def test_an_approved_run_goes_on_in_the_same_protocol(runnables, post, thread):
+    body = {"input": {"value": 0}, "config": {"configurable": {"thread_id": thread}}}
+    waiting = events_in(post("/asking/stream_log", body))[-1][1]["run_id"]
+    approved = post(f"/api/runs/{waiting}/approve", {"approved": True}).raise_for_status()
+    resumed = runnables.http.get(f"/api/runs/{approved.headers['X-Run-Id']}/stream")
+    assert log_in(resumed)["final_output"] == {"step": {"value": True}}
 
 
 def test_a_runnable_that_reports_no_span(post):

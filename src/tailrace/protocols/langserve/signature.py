@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from inspect import get_annotations
 from typing import Any, Literal, get_args
 
 from fastapi.exceptions import RequestValidationError
@@ -67,21 +68,20 @@ class Signature:
 
     def _state(self, sent: Any, where: Where) -> Any:
         """A graph's input may leave keys out, and must not reset them to their defaults."""
+        if not isinstance(sent, dict):
+            if not isinstance(self._agent.graph.output_channels, str):
+                raise Unprocessable(f"`{_dotted(where)}` must be an object: the graph's state.")
+            return _parsed_messages(_arguments(self._validated(sent, where), sent), where)
         try:
             state = _arguments(self._validated(sent, where), sent)
         except RequestValidationError as error:
-            needs_all = not issubclass(self._input_model or RootModel, RootModel)
-            mistakes = [m for m in error.errors() if needs_all or not _is_absent_key(m, where)]
-            if mistakes:
+            # LangGraph itself requires keys of a Pydantic state only, not of a TypedDict.
+            lenient = issubclass(self._input_model or BaseModel, RootModel)
+            if mistakes := [m for m in error.errors() if not (lenient and _is_absent(m, where))]:
                 raise RequestValidationError(mistakes) from None
             state = sent
-        if isinstance(sent, dict) and isinstance(state, dict):
-            state = {key: state.get(key, value) for key, value in sent.items()}
-        elif hasattr(self._agent.graph, "builder") and "__root__" not in self._agent.graph.channels:
-            if not isinstance(sent, dict):
-                raise Unprocessable(f"`{_dotted(where)}` must be an object: the graph's state.")
-            state = sent
-        return _parsed_messages(state, where)
+        coerced = state if isinstance(state, dict) else {}
+        return _parsed_messages({k: coerced.get(k, value) for k, value in sent.items()}, where)
 
     def _validated(self, sent: Any, where: Where) -> Any:
         return validated(self._input_model, sent, where) if self._input_model else sent
@@ -95,8 +95,8 @@ class Signature:
     def _context_keys(self) -> set[str]:
         if self._runnable or isinstance(self._agent, BuiltinAgent):
             return set()
-        schema = self._agent.graph.context_schema
-        return {key for cls in getattr(schema, "__mro__", ()) for key in _annotated_in(cls)}
+        classes = getattr(self._agent.graph.context_schema, "__mro__", ())
+        return {key for cls in classes for key in get_annotations(cls)}
 
     def _model(self, part: Part, config: RunnableConfig) -> type[BaseModel]:
         if isinstance(self._agent, BuiltinAgent):
@@ -146,7 +146,7 @@ def _arguments(checked: Any, sent: Any) -> Any:
         # LangChain marks an optional variable with a default that the variable cannot take.
         if (value := getattr(checked, name)) is not None or type(None) in get_args(field.annotation)
     }
-    return sent | fields
+    return sent | fields if isinstance(sent, dict) else fields
 
 
 def _parsed_messages(value: Any, where: Where) -> Any:
@@ -162,11 +162,7 @@ def _parsed_messages(value: Any, where: Where) -> Any:
     return value
 
 
-def _annotated_in(cls: type) -> list[str]:
-    return [*getattr(cls, "__annotations__", ())]
-
-
-def _is_absent_key(mistake: Json, where: Where) -> bool:
+def _is_absent(mistake: Json, where: Where) -> bool:
     return bool(mistake["type"] == "missing" and len(mistake["loc"]) == len(where) + 2)
 
 
