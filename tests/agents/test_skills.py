@@ -8,13 +8,15 @@ from tailrace.errors import ConfigError
 from tailrace.testing import Call
 from tailrace.tools.skill_folder import read_skill
 from tests.support.agents import Driver
+from tests.support.server import new_id
 
 CONFIG = '[agents.agent]\nskills = ["refunds", "tone"]'
 
 
 @pytest.fixture(scope="module")
-def driver(serve_for_module, sim):
-    return Driver(serve_for_module(files={"tailrace.toml": CONFIG}), sim)
+def driver(serve_for_module, sim, new_database):
+    env = {"TAILRACE_DATABASE_URL": new_database(), "TAILRACE_TOKEN": new_id()}
+    return Driver(serve_for_module(env=env, files={"tailrace.toml": CONFIG}), sim)
 
 
 @pytest.fixture
@@ -23,7 +25,9 @@ def skill(driver):
 
     def skill(*args):
         with chdir(driver.server.folder):
-            return CliRunner().invoke(app, ["skill", *map(str, args)])
+            return CliRunner().invoke(
+                app, ["skill", *map(str, args)], env=driver.server.environment
+            )
 
     return skill
 

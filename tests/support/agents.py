@@ -31,7 +31,7 @@ class Answer:
 class Driver:
     def __init__(self, server, sim, agent="agent"):
         self.server, self.sim, self.agent = server, sim, agent
-        self._token = issue(server)
+        self._token = server.environment.get("TAILRACE_TOKEN") or issue(server)
 
     @contextmanager
     def asking(self, message, **fields):

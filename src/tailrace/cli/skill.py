@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
+from tailrace.cli.database import connected
 from tailrace.cli.options import ConfigOption, DatabaseOption, DataOption, explained, load_settings
-from tailrace.cli.token import _connected as connected
 
 app = typer.Typer(help="Add, publish and list skills.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="The skill's name.")]

@@ -2,19 +2,16 @@
 
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tailrace.cli.database import connected
 from tailrace.cli.options import ConfigOption, DatabaseOption, DataOption, explained, load_settings
 from tailrace.errors import InvalidRequest
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
     from tailrace.config import Settings
     from tailrace.store.tokens import Token
 
@@ -56,7 +53,7 @@ def create(
         token = _grant(None if admin else _agent_name(settings, agent), owner)
         token.name, token.requests_per_minute = name, rate_limit
         token.expires_at = None if expires is None else time.time() + _seconds(expires)
-        with _connected(settings) as connection:
+        with connected(settings) as connection:
             text = tokens.issue(connection, token)
     typer.echo(text)
 
@@ -68,7 +65,7 @@ def list_(
     """Show every token's id and what it may do."""
     from tailrace.store import tokens
 
-    with explained(), _connected(load_settings(data=data, database_url=database)) as connection:
+    with explained(), connected(load_settings(data=data, database_url=database)) as connection:
         found = tokens.oldest_first(connection)
     heads = ["ID", "KIND", "AGENT", "OWNER", "STATUS", "CREATED", "EXPIRES", "LIMIT", "NAME"]
     rows = [heads, *map(_row, found)]
@@ -87,21 +84,9 @@ def revoke(
     """Refuse a token from now on."""
     from tailrace.store import tokens
 
-    with explained(), _connected(load_settings(data=data, database_url=database)) as connection:
+    with explained(), connected(load_settings(data=data, database_url=database)) as connection:
         token_id = tokens.revoke(connection, token.strip())
     typer.echo(f"Revoked {token_id}.")
-
-
-@contextmanager
-def _connected(settings: "Settings") -> Iterator["Connection"]:
-    from tailrace.store import open_database
-
-    database = open_database(settings)
-    try:
-        with database.transaction(write=True) as connection:
-            yield connection
-    finally:
-        database.backend.engine.dispose()
 
 
 def _grant(agent: str | None, owner: str | None) -> "Token":
