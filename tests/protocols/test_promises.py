@@ -22,7 +22,7 @@ from tests.support.tokens import bearer, issue
 from tests.support.wires import WIRES, frames_in, frames_of
 
 WHOLE = "one two three four"
-AWKWARD = "nul\x00 lines\u2028\u2029\x85\r\r\n\n\ndata: x\x0b\x0c\x1c 🌊 \"q\" \\n %s %b {0} é"
+AWKWARD = 'nul\x00 lines\u2028\u2029\x85\r\r\n\n\ndata: x\x0b\x0c\x1c 🌊 "q" \\n %s %b {0} é'
 TOKEN = {"TAILRACE_TOKEN": "an-admin-token-for-tests"}
 
 
@@ -233,6 +233,16 @@ def test_a_request_needs_a_token_for_its_agent(server, wire, thread):
     # A route that names no agent serves the token's own.
     turn.send(server, bearer(issue(server, "owner", agent="clerk")))
     assert server.runs(thread_id=thread, agent="agent") == []
+
+
+def test_a_tokens_rate_limit_holds(server, wire, thread, ask):
+    token = bearer(issue(server, "owner", requests_per_minute=1))
+
+    assert ask(asking("Once."), token) == "Once."
+    refused = wire.turn(thread, "Again").send(server, token)
+
+    assert refused.status_code == 429
+    assert int(refused.headers["Retry-After"]) > 0
 
 
 def test_awkward_text_passes_both_ways(server, sim, thread, ask):

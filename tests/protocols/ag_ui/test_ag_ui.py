@@ -195,6 +195,16 @@ def test_a_graphs_state_custom_events_and_interrupts(agent):
     assert answered["state"] == {"topic": "shopping", "notes": ["shopping: milk", "shopping: eggs"]}
 
 
+def test_a_graphs_state_is_replayed(server, thread):
+    messages = [{"id": "1", "role": "user", "content": "milk"}]
+    live = server.http.post("/ag-ui/notes", json={"threadId": thread, "messages": messages})
+
+    replay = server.http.get(f"/api/runs/{live.headers['X-Run-Id']}/stream")
+
+    assert '"snapshot":{"notes":["None: milk"]}' in replay.text
+    assert replay.text == live.text
+
+
 def test_an_image_reaches_the_model(agent, sim):
     message, data = asking("A pixel."), PIXEL.partition(",")[2]
     image = {"type": "image", "source": {"type": "data", "value": data, "mimeType": "image/png"}}

@@ -203,6 +203,19 @@ def test_a_file_reaches_the_model_and_is_not_taken_for_an_edit(chat, server, sim
     assert len(server.history(thread)) == 4
 
 
+def test_a_file_that_is_refused_does_not_end_the_chat(chat, sim):
+    second, third = asking("Fine."), asking("Still fine.")
+    file = {"type": "file", "mediaType": "application/zip", "url": "data:;base64,UEsDBP8A/wA="}
+
+    refused, _, result = chat(
+        {"send": {"text": "Read this", "files": [file]}}, {"send": second}, {"send": third}
+    )
+
+    assert "cannot be attached" in refused["error"]
+    assert parts(result) == [("text", "Still fine.")]
+    assert "could not be read" in shown_to_model(sim, third)[0]
+
+
 def test_a_graphs_custom_data_and_interrupts_are_data_parts(chat):
     noted, asked = chat({"send": "milk"}, {"send": "ask"}, path="/ai-sdk/notes")
 

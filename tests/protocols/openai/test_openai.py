@@ -21,6 +21,8 @@ from tests.support.frontends import (
 from tests.support.server import new_id, wait_until
 from tests.support.tokens import issue
 
+IMAGE = {"type": "image_url", "image_url": {"url": PIXEL}}
+
 
 @pytest.fixture(scope="module")
 def client(server):
@@ -77,13 +79,12 @@ def test_the_agents_own_tools_are_progress_and_not_work_for_the_client(client, s
 
 def test_without_a_thread_the_request_is_the_whole_conversation(client, sim):
     message, data = asking("Ada."), PIXEL.partition(",")[2]
-    image = {"type": "image_url", "image_url": {"url": PIXEL}}
 
     create(
         client,
         {"role": "system", "content": "Be brief."},
         {"role": "assistant", "content": "Who are you?"},
-        user([{"type": "text", "text": "Ada"}, image]),
+        user([{"type": "text", "text": "Ada"}, IMAGE]),
         {"role": "assistant", "content": [{"type": "text", "text": "Hello."}]},
         message,
     )
@@ -181,6 +182,7 @@ def test_open_webuis_chats_are_kept_and_its_tasks_are_not(client, server, thread
     [
         ([], {}, "no message from the user"),
         ([" "], {}, "empty"),
+        ([user([IMAGE] * 20)] * 6, {}, "100 files"),
         (["Hi"], {"n": 2}, "`n`"),
         (["Hi"], {"response_format": {"type": "json_object"}}, "`response_format`"),
         ([{"role": "robot"}], {}, "messages.0.role"),

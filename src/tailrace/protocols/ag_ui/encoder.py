@@ -22,7 +22,7 @@ from tailrace.events import (
 from tailrace.http.encoder import sse
 from tailrace.jsontext import Json
 from tailrace.protocols.resent.chat import as_text, kind_of
-from tailrace.protocols.resent.parts import Part, PartEncoder, Words
+from tailrace.protocols.resent.parts import Part, PartEncoder, Words, token_counts
 from tailrace.store.runs import Run
 
 NAME = "ag-ui"
@@ -97,6 +97,9 @@ class AgUiEncoder(PartEncoder):
             case ApprovalRequested():
                 self._waits.append(event)
             case RunFinished():
+                # One that a node started by itself has no tool result to end it.
+                for call_id in sorted(self._sub_agents):
+                    yield {"type": "SUBAGENT_FINISHED", "subagentRunId": call_id}
                 yield self._last(event)
 
     def _less_what_client_has(self, words: Words) -> Words:
@@ -111,7 +114,9 @@ class AgUiEncoder(PartEncoder):
     def _enter(self, place: Place) -> Iterator[Json]:
         if (source := place.source) and source.call_id not in self._sub_agents:
             self._sub_agents.add(source.call_id)
-            started = {"name": source.name, "parentToolCallId": source.call_id}
+            started = {"name": source.name}
+            if source.call_id in self._callers:
+                started["parentToolCallId"] = source.call_id
             if outer := self._callers.get(source.call_id):
                 started["parentSubagentRunId"] = outer["subagentRunId"]
             yield {"type": "SUBAGENT_STARTED"} | _speaker(place) | started
@@ -149,11 +154,7 @@ class AgUiEncoder(PartEncoder):
             yield {"type": "STATE_SNAPSHOT", "snapshot": state}
 
     def _last(self, event: RunFinished) -> Json:
-        usage = {
-            "inputTokens": event.usage.input_tokens,
-            "outputTokens": event.usage.output_tokens,
-            "totalTokens": event.usage.total_tokens,
-        }
+        usage = token_counts(event.usage)
         outcome: Json = {"type": "success"}
         if event.status == "waiting" and self._waits:
             outcome = self._waiting_outcome()

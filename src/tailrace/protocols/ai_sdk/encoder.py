@@ -17,7 +17,14 @@ from tailrace.events import (
 from tailrace.http.encoder import sse
 from tailrace.jsontext import Json
 from tailrace.protocols.resent.chat import as_text, kind_of, structured
-from tailrace.protocols.resent.parts import DONE, Part, PartEncoder, Words, ran_out_of_tokens
+from tailrace.protocols.resent.parts import (
+    DONE,
+    Part,
+    PartEncoder,
+    Words,
+    ran_out_of_tokens,
+    token_counts,
+)
 from tailrace.store.runs import Run
 from tailrace.tools.web import CRAWL, EXTRACT, SEARCH
 
@@ -158,11 +165,7 @@ class UIMessageEncoder(PartEncoder):
             # `useChat` passes over `abort`, and would take the answer for a whole one.
             yield {"type": "error", "errorText": event.error.message}
             return
-        usage = {
-            "inputTokens": event.usage.input_tokens,
-            "outputTokens": event.usage.output_tokens,
-            "totalTokens": event.usage.total_tokens,
-        }
+        usage = token_counts(event.usage)
         reason = "tool-calls" if waiting else "length" if self._cut_short else "stop"
         yield {"type": "finish", "finishReason": reason, "messageMetadata": {"usage": usage}}
 

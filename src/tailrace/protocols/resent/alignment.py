@@ -46,21 +46,22 @@ def align(chat: Chat, transcript: Sequence[BaseMessage]) -> Alignment:
     stored = _exchanges(transcript, chat.protocol)
     starts = [*(each.start for each in stored), len(transcript)]
     *earlier, last = chat.exchanges
-    position = _anchor(chat, stored)
+    position = 0 if chat.whole else _anchor(chat, stored)
     if position is None:
         answered = any(_spoken(exchange.replies) for exchange in earlier)
-        return Alignment(0 if answered or chat.whole else len(transcript), 0)
+        return Alignment(0 if answered else len(transcript), 0)
     for known, sent in enumerate(chat.exchanges):
         found = _find(sent, stored, position)
         if found is None:
             unseen = any(_spoken(exchange.replies) for exchange in earlier[known:])
             return Alignment(starts[position if unseen else _next_own(stored, position)], known)
+        position = found
         if sent is last or not stored[found].asks(sent):
-            return Alignment(starts[found], known)
+            break
         if revised := _revised(chat, sent, stored[found].replies):
             return Alignment(starts[found] + 1, known + 1, revised)
-        position = found + 1
-    raise AssertionError("the last exchange always returns")
+        position += 1
+    return Alignment(starts[position], known)
 
 
 def fork_point(transcript: Sequence[Turn], kept: int) -> tuple[str | None, int]:

@@ -52,6 +52,10 @@ class Exchange:
     def words(self) -> str:
         return squashed(self.text)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.words or self.files)
+
 
 @dataclass
 class Chat:
@@ -76,11 +80,9 @@ class Chat:
         self._replies.append(ToolMessage(text, tool_call_id=call_id, status=status))
 
     def check(self) -> None:
-        if self.decisions:
-            return
-        if not self.exchanges:
+        if not (self.exchanges or self.decisions):
             raise InvalidRequest("`messages` has no message from the user. Send at least one.")
-        if not (self.exchanges[-1].words or self.exchanges[-1].files):
+        if self.exchanges and self.exchanges[-1].is_empty:
             raise InvalidRequest("The user's last message is empty. Send some text or a file.")
 
     def own_results(self, replies: list[BaseMessage]) -> dict[str, ToolMessage]:

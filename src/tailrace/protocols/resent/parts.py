@@ -10,6 +10,7 @@ from tailrace.events import (
     ReasoningDelta,
     TextDelta,
     ToolArgumentsDelta,
+    Usage,
 )
 from tailrace.http.encoder import Encoder, sse
 from tailrace.jsontext import Json, dumps
@@ -77,3 +78,11 @@ class PartEncoder(Encoder):
 def ran_out_of_tokens(event: MessageFinished) -> bool:
     metadata = event.message["response_metadata"]
     return "length" in (metadata.get("normalized_finish_reason"), metadata.get("finish_reason"))
+
+
+def token_counts(usage: Usage) -> Json:
+    return {
+        "inputTokens": usage.input_tokens,
+        "outputTokens": usage.output_tokens,
+        "totalTokens": usage.total_tokens,
+    }

@@ -11,15 +11,17 @@ from sqlalchemy import Connection
 
 from tailrace.agents.agent import Agent
 from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.report import describe
+from tailrace.agents.skills import LOAD_SKILL
 from tailrace.errors import Conflict, Forbidden
 from tailrace.http.caller import Caller
 from tailrace.http.protocol import Server
 from tailrace.http.stream import RunStream
-from tailrace.http.user_message import user_message
-from tailrace.protocols.resent.alignment import SENT_BY, Alignment, align, fork_point
-from tailrace.protocols.resent.chat import Chat, ClientTool, Exchange, kind_of
+from tailrace.protocols.resent.alignment import Alignment, align, fork_point
+from tailrace.protocols.resent.chat import Chat, ClientTool, kind_of
+from tailrace.protocols.resent.questions import Questions
 from tailrace.runs.reader import Reader
-from tailrace.runs.request import MAX_ID_LENGTH, RunOptions, RunRequest
+from tailrace.runs.request import RunOptions, RunRequest
 from tailrace.store import runs, turns
 from tailrace.store.runs import Run
 from tailrace.store.statements import ThreadKey
@@ -140,10 +142,10 @@ class _Reconciler:
         messages = [*transcript[base : found.kept], *found.revised]
         if found.kept == 0:
             messages += self._opening()
-        taken = {message.id for message in transcript[: found.kept]}
+        questions = Questions(self._server, self._http, self._agent, chat, transcript[: found.kept])
         for exchange in chat.exchanges[found.known :]:
-            if exchange.words or exchange.files:
-                messages.append(await self._question(exchange, taken))
+            if not exchange.is_empty:
+                messages.append(await questions.make(exchange))
             # After the last question, anything but a tool's result is an answer to be replaced.
             if exchange is not chat.exchanges[-1] or chat.new_results():
                 messages += chat.believable(exchange.replies)
@@ -168,18 +170,6 @@ class _Reconciler:
         text = "\n\n".join(self._chat.instructions).strip()
         return (FROM_A_PAGE * self._caller.shared + text) if text else None
 
-    async def _question(self, exchange: Exchange, taken: set[str | None]) -> BaseMessage:
-        content = [exchange.text, *exchange.files]
-        message = await user_message(
-            self._server, self._http, self._agent, content, thread_id=self._chat.thread_id
-        )
-        message.response_metadata[SENT_BY] = self._chat.protocol
-        # In a graph's state, a message replaces any other that has its id.
-        if exchange.id and exchange.id not in taken and len(exchange.id) <= MAX_ID_LENGTH:
-            taken.add(exchange.id)
-            message.id = exchange.id
-        return message
-
     def _request(self, input: Any, options: RunOptions) -> RunRequest:
         chat = self._chat
         questions = [(each.id, each.text, each.files) for each in chat.exchanges]
@@ -201,9 +191,11 @@ def _questions_in(messages: list[BaseMessage]) -> int:
 
 def _usable(tools: list[ClientTool], agent: Agent) -> list[ClientTool]:
     """A client that could name one of the agent's tools as its own could make up its results."""
-    if not isinstance(agent, BuiltinAgent):
+    if not (tools and isinstance(agent, BuiltinAgent)):
         return []
-    taken = {*agent.config.tools, *agent.config.sub_agents, SEARCH, EXTRACT, CRAWL}
+    own = describe(agent)
+    taken = {*(tool.name for tool in own.tools), *own.sub_agents, LOAD_SKILL}
+    taken |= {SEARCH, EXTRACT, CRAWL} if agent.uses_web else set()
     return [tool for tool in tools if tool.name not in taken]
 
 
