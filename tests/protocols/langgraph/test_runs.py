@@ -181,6 +181,11 @@ def test_breakpoints_and_commands(client, thread):
     assert client.runs.wait(thread, "tally", command=command)["steps"][2:] == ["told", "last"]
 
 
+def test_a_built_in_agents_model_is_chosen_in_the_context(client, sim, thread):
+    client.runs.wait(thread, "agent", input=said(thread), context={"model": "groq"})
+    assert [request.service for request in sim.seen(thread)] == ["groq"]
+
+
 def test_a_system_message_joins_the_instructions(client, sim, thread):
     for turn in "first", "second":
         question = script(Reply("Aye"), text=f"{turn} {thread}")
@@ -197,7 +202,8 @@ def test_a_system_message_joins_the_instructions(client, sim, thread):
         ({"assistant_id": "nobody"}, 404, "nobody"),
         ({"input": None}, 400, "no run to go on with"),
         ({"input": {}}, 400, "no new message"),
-        ({"input": "Hi"}, 400, "no new message"),
+        ({"input": "Hi"}, 400, "must be an object"),
+        ({"context": {"mode": "slow"}}, 422, "context.mode"),
         ({"input": said(" ")}, 400, "empty"),
         ({"input": {"messages": [{"type": "ghost"}]}}, 422, "input.messages.0"),
         ({"command": {"resume": 1}}, 400, "not both"),

@@ -23,6 +23,16 @@ def client_for(server):
     )
 
 
+@pytest.fixture
+def client_on_each_database(client_for, database_url, serve, server, shop):
+    if database_url is None:
+        return client_for("admin", owner=new_id())
+    env = {"TAILRACE_DATABASE_URL": database_url, "SHOP_URL": shop.url}
+    files = {name: (server.folder / name).read_text() for name in ("tailrace.toml", "graphs.py")}
+    served = serve(files=files, env=env)
+    return get_sync_client(url=served.url, api_key=None)
+
+
 def test_a_threads_life(client):
     thread = new_id()
     created = client.threads.create(thread_id=thread, metadata={"a": 1})
@@ -56,11 +66,13 @@ def test_a_conversation_from_another_protocol_goes_on(client, server, name):
     assert len(client.runs.list(name)) == 2
 
 
-def test_search(client_for):
-    client = client_for("admin", owner=new_id())
+def test_search(client_on_each_database):
+    client = client_on_each_database
     for name, metadata in ("a", {"n": 1}), ("b", {"n": True}), ("c", {"tags": ["x", "y"]}):
         client.threads.create(thread_id=name, metadata=metadata | {"user": 'é_"%\0'})
     client.runs.wait("b", "tally", input={"ask": True})
+    client.threads.update_state("b", {"note": "changed"}, as_node="first")
+    assert len(client.runs.list("b", status="interrupted")) == 1
     client.runs.wait("a", "agent", input=asking(Reply("Found")))
 
     def found(**filters):

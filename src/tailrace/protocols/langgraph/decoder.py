@@ -22,6 +22,7 @@ from tailrace.protocols.langgraph.encoder import NAME
 from tailrace.protocols.langgraph.history import may_repeat, news_in
 from tailrace.protocols.langgraph.run_body import RunBody
 from tailrace.protocols.langgraph.view import CAPTURED_MODES, INSPECTING_MODES, View
+from tailrace.protocols.langserve.signature import BuiltinChoices, validated
 from tailrace.protocols.resent.alignment import fork_point
 from tailrace.protocols.resent.reconcile import FROM_A_PAGE
 from tailrace.runs.admission import new_id
@@ -87,6 +88,9 @@ class Decoder:
         body.refuse_unsupported()
         if body.command and body.input:
             raise InvalidRequest("Send `input` or `command`, not both.")
+        has_keys = not isinstance(self._agent.graph.stream_channels_asis, str)
+        if has_keys and not isinstance(body.input, dict | None):
+            raise InvalidRequest("`input` must be an object, with keys of the graph's state.")
         if unknown := sorted(body.nodes - {*self._agent.graph.nodes, END}):
             raise InvalidRequest(f"The agent {self._agent.name!r} has no node {unknown[0]!r}.")
         inspects = body.at or INSPECTING_MODES.intersection(body.stream_mode)
@@ -107,9 +111,8 @@ class Decoder:
         if not (body.stream_subgraphs or isinstance(self._agent, BuiltinAgent)):
             capture.add("updates")  # they tell which of a subgraph's messages reach its parent
         on_disconnect: OnDisconnect = "continue" if body.stream_resumable else "grace"
-        config = body.config.model_copy(update={"metadata": body.metadata | body.config.metadata})
         return RunOptions(
-            agent=AgentOptions(config=config.for_graph(), context=body.context),
+            agent=self._agent_options(),
             on_disconnect=(
                 "continue" if delivery == "background" else body.on_disconnect or on_disconnect
             ),
@@ -120,6 +123,15 @@ class Decoder:
             interrupt_before=body.interrupt_before,
             interrupt_after=body.interrupt_after,
         )
+
+    def _agent_options(self) -> AgentOptions:
+        body = self._body
+        config = body.config.model_copy(update={"metadata": body.metadata | body.config.metadata})
+        if not isinstance(self._agent, BuiltinAgent):
+            return AgentOptions(config=config.for_graph(), context=body.context)
+        where = ("context",) if body.context else ("config", "configurable")
+        chosen = validated(BuiltinChoices, config.configurable | (body.context or {}), where)
+        return AgentOptions(config=config.for_graph(), model=chosen.model, mode=chosen.mode)
 
     async def _go_on(self, run: RunRequest) -> None:
         """A turn goes on with the options that it began with, unless these say otherwise."""
@@ -150,7 +162,7 @@ class Decoder:
         elif may_repeat(messages) and not self._is_new:
             messages = await self._without_repeats(run, messages)
         if isinstance(self._agent, BuiltinAgent):
-            run.input = {"messages": await self._fit_for_model(messages)}
+            run.input = {"messages": await self._fit_for_model(messages, run.options.agent.model)}
         elif messages_in(run.input):
             run.input = run.input | {"messages": messages}
 
@@ -174,7 +186,9 @@ class Decoder:
         run.options = replace(run.options, fork_from=fork_from)
         return [*stored[held:kept], *new]
 
-    async def _fit_for_model(self, messages: list[BaseMessage]) -> list[BaseMessage]:
+    async def _fit_for_model(
+        self, messages: list[BaseMessage], model: str | None
+    ) -> list[BaseMessage]:
         if not messages:
             raise InvalidRequest(
                 'There is no new message. Send an `input` such as {"messages": '
@@ -185,7 +199,13 @@ class Decoder:
         for message in messages:
             if message.type == "human":
                 made = await user_message(
-                    self._server, self._request, self._agent, message.content, thread_id=thread_id
+                    self._server,
+                    self._request,
+                    self._agent,
+                    message.content,
+                    thread_id=thread_id,
+                    model=model,
+                    where="input.messages.content",
                 )
                 message.content = made.content
         return messages
