@@ -23,6 +23,21 @@ def test_a_url_may_not_lead_to_a_private_address(server):
     assert shop.requests == []
 
 
+def test_tokens_and_files_work_on_postgresql(serve, postgres, sim, thread):
+    server = serve(env={"TAILRACE_DATABASE_URL": postgres.new_database()})
+    v3 = V3(server, requests_per_minute=6)
+    file = v3.upload("a.txt", b"UPLOADED")
+    v3.ask(
+        thread, thread, attachment_file_ids=[file["file_id"]], attachment_urls=["data:,ENCLOSED"]
+    )
+    assert all(text in sim.seen(thread)[0].question.text for text in ("UPLOADED", "ENCLOSED"))
+    assert v3.http.get("/v3/agent/files").json() == {"files": [file]}
+    assert v3.http.delete(f"/v3/agent/files/{file['file_id']}").status_code == 200
+    assert 429 in {v3.http.get(file["url"]).status_code for _ in range(10)}
+    assert server.command("token", "revoke", v3.token).returncode == 0
+    assert v3.http.get("/v3/agent/models").status_code == 401
+
+
 @pytest.mark.parametrize(
     ("page", "printed"),
     [("v3.md", ['"status":"completed"', '"text/csv"']), ("access.md", ['"runs":', "Revoked"])],

@@ -10,7 +10,9 @@ def issue(server, kind="admin", **fields):
     if kind != "admin":
         agent = fields.setdefault("agent", "agent")
         fields.setdefault("owner", tokens.SHARED_OWNER + agent if kind == "shared" else "acme")
-    engine = create_engine(f"sqlite:///{server.data / 'tailrace.db'}", connect_args={"timeout": 30})
+    url = server.environment.get("TAILRACE_DATABASE_URL") or f"sqlite:///{server.data}/tailrace.db"
+    options = {"timeout": 30} if url.startswith("sqlite") else {}
+    engine = create_engine(url.replace("postgresql:", "postgresql+psycopg:"), connect_args=options)
     with engine.begin() as connection:
         text = tokens.issue(connection, tokens.Token(kind=kind, **fields))
     engine.dispose()
