@@ -1,12 +1,12 @@
 """Drives a configured agent through `/v3/agent/stream`, and reads what its model was told."""
 
-import json
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from tailrace.testing import Reply, script
 from tests.support.server import new_id
 from tests.support.tokens import bearer, issue
+from tests.support.v3 import events_in, text_of
 
 
 def calling(*steps, answer="Done."):
@@ -24,8 +24,8 @@ class Answer:
     def status(self):
         return self.events[-1]["metadata"]["status"]
 
-    def text(self, kind="langchain_message_chunk"):
-        return "".join(event["content_text"] for event in self.events if event["type"] == kind)
+    def text(self):
+        return text_of(self.events)
 
 
 class Driver:
@@ -47,8 +47,7 @@ class Driver:
 
     def ask(self, message, **fields):
         with self.asking(message, **fields) as response:
-            lines = [line[5:] for line in response.iter_lines() if line.startswith("data: {")]
-        return Answer(response.headers["X-Run-Id"], [*map(json.loads, lines)])
+            return Answer(response.headers["X-Run-Id"], [*events_in(response.iter_lines())])
 
     def prompts(self, message):
         """The model calls whose question is this message."""
