@@ -15,10 +15,10 @@ _INTERNAL_KEYS = {"thread_id", "run_id"}
 class ClientConfig(Body):
     """Other keys are ignored: a client that runs inside a graph sends that graph's whole config."""
 
-    configurable: dict[str, Any] = Field({}, description="Values for the graph to read.")
-    tags: list[str] = Field([])
-    metadata: dict[str, Any] = Field({})
-    recursion_limit: int | None = Field(None, ge=1)
+    configurable: dict[str, Any] = Field(default={}, description="Values for the graph to read.")
+    tags: list[str] = Field(default=[])
+    metadata: dict[str, Any] = Field(default={})
+    recursion_limit: int | None = Field(default=None, ge=1)
 
     def for_graph(self) -> Json:
         """For `AgentOptions.config`. The thread and the checkpoint are the engine's to set."""

@@ -119,7 +119,7 @@ def test_only_the_output_schemas_keys_are_returned(post):
         ("echo", {"messages": ["Hi"]}, ["dict", {"messages": ["Hi"]}]),
         ("extract", script(Reply("[1, 2, 3]")), [1, 2, 3]),
         ("configured", {}, {"value": ANY}),
-        ("optional", {"q": "Hi"}, {"messages": [ANY], "type": ANY}),
+        ("optional", {"q": "Hi"}, {"messages": [ANY]}),
     ],
 )
 def test_inputs_and_outputs_of_other_shapes(post, thread, threaded, name, sent, output):
@@ -143,8 +143,8 @@ def test_deep_input_is_answered_or_refused(post, thread, depth):
 def test_an_approved_run_goes_on_in_the_same_protocol(runnables, post, thread):
     body = {"input": {"value": 0}, "config": {"configurable": {"thread_id": thread}}}
     waiting = events_in(post("/asking/stream_log", body))[-1][1]["run_id"]
-    approved = post(f"/api/runs/{waiting}/approve", {"approved": True}).raise_for_status()
-    resumed = runnables.http.get(f"/api/runs/{approved.headers['X-Run-Id']}/stream")
+    approved = post(f"/api/runs/{waiting}/approve", {"approve": True}).raise_for_status()
+    resumed = runnables.http.get(f"/api/runs/{approved.json()['id']}/stream")
     assert log_in(resumed)["final_output"] == {"step": {"value": True}}
 
 

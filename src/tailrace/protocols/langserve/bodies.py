@@ -14,7 +14,7 @@ BATCH_CONCURRENCY = 16
 class Config(ClientConfig):
     """`configurable.thread_id` continues that thread. Without it, a call is stateless."""
 
-    max_concurrency: int = Field(BATCH_CONCURRENCY, ge=1, description="For a batch.")
+    max_concurrency: int = Field(default=BATCH_CONCURRENCY, ge=1, description="For a batch.")
 
     def over(self, base: "Config") -> "Config":
         merged = {

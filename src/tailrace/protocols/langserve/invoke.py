@@ -78,7 +78,7 @@ async def _answer(
             return await _result(server, run)
 
     work = [asyncio.create_task(limited(run)) for run in runs]
-    results = asyncio.gather(*work)
+    results: asyncio.Future[Any] = asyncio.gather(*work)
     # The body has been read, so the next message can only be the disconnect.
     left = asyncio.ensure_future(request.receive())
     try:

@@ -40,7 +40,7 @@ def _listing(mistakes: Iterable[Mapping[str, Any]]) -> Response:
 def failure_body(run_id: str, finished: RunFinished, waits_for: list[ApprovalRequested]) -> Json:
     """For a run that failed, was stopped or is waiting."""
     assert finished.error
-    body = {
+    body: Json = {
         "status_code": 500 if finished.status == "failed" else 409,
         "message": finished.error.message,
         "code": finished.error.code,

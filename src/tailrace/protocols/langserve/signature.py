@@ -16,7 +16,7 @@ from tailrace.agents.graph import original_runnable
 from tailrace.http.bodies import Body
 from tailrace.http.errors import Unprocessable
 from tailrace.jsontext import Json
-from tailrace.protocols.client_messages import parse_message, with_parsed_messages
+from tailrace.protocols.client_messages import parse_message, parse_messages
 from tailrace.tools.web import Mode
 
 Part = Literal["input", "output", "config"]
@@ -60,10 +60,11 @@ class Signature:
         keys = () if isinstance(self._agent, BuiltinAgent) else self._agent.graph.channels
         others = {key: value for key, value in sent.items() if key in keys and key != "messages"}
         state: Json = self._state(others, where) if others else {}
+        at_messages = *where, "messages"
         if sent.get("messages"):
-            return state | with_parsed_messages({"messages": sent["messages"]}, _dotted(where))
+            return state | {"messages": parse_messages(sent["messages"], _dotted(at_messages))}
         if not state:
-            raise _missing((*where, "messages"))
+            raise _missing(at_messages)
         return state
 
     def _state(self, sent: Any, where: Where) -> Any:
@@ -98,7 +99,7 @@ class Signature:
         classes = getattr(self._agent.graph.context_schema, "__mro__", ())
         return {key for cls in classes for key in get_annotations(cls)}
 
-    def _model(self, part: Part, config: RunnableConfig) -> type[BaseModel]:
+    def _model(self, part: Part, config: RunnableConfig) -> Any:
         if isinstance(self._agent, BuiltinAgent):
             if part == "config":
                 return create_model("Config", configurable=(BuiltinChoices, None))

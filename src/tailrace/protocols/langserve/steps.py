@@ -147,7 +147,7 @@ class StepsEncoder(RunnableEncoder):
             self._templates[message_id] = self._chunk(step, hole).split(dumps(hole))
 
     def _chunk(self, step: Step, text: str = "", **fields: Any) -> bytes:
-        chunk = {
+        chunk: Json = {
             "content": text,
             "additional_kwargs": {},
             "response_metadata": {},
