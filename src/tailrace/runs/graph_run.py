@@ -36,7 +36,7 @@ async def run_graph(
     config = _config(scope, options, turn)
     # LangChain shows a chain's chunks to the first handler that can take them.
     config["callbacks"] = [spans, recorder] if SPANS in wanted else [recorder]
-    async with agent.context(scope) as context, graph_for_run(agent, config) as graph:
+    async with agent.context(scope) as context, graph_for_run(agent, config, context) as graph:
         results = Results(capture, wanted, graph, wrapped=wrapped)
         stream: Any = graph.astream(
             turn.input,

@@ -10,7 +10,8 @@ Each is a series of `Detail`s of the kind "spans", which have an `event` and the
     error    at, and the name of the error's class
 
 The root span has the run's id and no parent. Its chunks are logged by `runs.results`, and a chat
-model's tokens by the recorder.
+model's tokens by the recorder. A span with the tag `nostream` is left out, with all inside it:
+that is how PII redaction hides the text that it has yet to check.
 """
 
 import time
@@ -21,6 +22,7 @@ from uuid import UUID
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import GenerationChunk, LLMResult
 from langchain_core.tracers._streaming import _StreamingCallbackHandler
+from langgraph.constants import TAG_NOSTREAM
 
 from tailrace.jsontext import Json
 from tailrace.models.lane import LaneHandler
@@ -53,6 +55,7 @@ class Spans(LaneHandler, _StreamingCallbackHandler[Any]):
         self._root: UUID | None = None
         self._root_end: Json | None = None
         self._open: dict[UUID, str] = {}  # the type of each
+        self._hidden: set[UUID] = set()
 
     def finish(self) -> None:
         """The root ends last, though it reports its end before its last chunk has been read."""
@@ -83,7 +86,8 @@ class Spans(LaneHandler, _StreamingCallbackHandler[Any]):
             self._log("token", run_id, chunk=details.get("chunk") or GenerationChunk(text=token))
 
     def on_custom_event(self, name: str, data: Any, *, run_id: UUID, **span: Any) -> None:
-        self._log("custom", run_id, name=name, data=data, **self._labels(span))
+        if run_id not in self._hidden:
+            self._log("custom", run_id, name=name, data=data, **self._labels(span))
 
     def on_chain_end(self, outputs: Any, *, run_id: UUID, **details: Any) -> None:
         late = self._with_inputs and details.get("inputs")
@@ -124,6 +128,9 @@ class Spans(LaneHandler, _StreamingCallbackHandler[Any]):
         if self._root is None:
             self._root, parent, input = span_id, None, self._input
             labels["tags"] = [tag for tag in labels["tags"] if tag != "seq:step:1"]
+        elif TAG_NOSTREAM in labels["tags"] or parent in self._hidden:
+            self._hidden.add(span_id)
+            return
         self._open[span_id] = kind
         self._log(
             "start",

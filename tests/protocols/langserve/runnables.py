@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from langchain.agents import create_agent
+from langchain.agents.middleware import PIIMiddleware
 from langchain_anthropic import ChatAnthropic
 from langchain_core.callbacks import adispatch_custom_event
 from langchain_core.documents import Document
@@ -44,6 +45,16 @@ def weather(city: str) -> str:
 
 react = create_agent(claude, [weather])
 on_the_lane = create_agent(chat_model("anthropic:claude-sonnet-5-6"), [weather])
+
+
+@tool
+def contact() -> str:
+    """Who to write to."""
+    return RunnableLambda(lambda name: f"{name}@example.com").invoke("ada")
+
+
+redacting = PIIMiddleware("email", apply_to_output=True, apply_to_tool_results=True)
+private = create_agent(claude, [contact], middleware=[redacting])
 
 
 class Shelf(BaseRetriever):

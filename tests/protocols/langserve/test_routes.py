@@ -288,6 +288,14 @@ def test_storage_stays_linear_in_a_thread(runnables, post, thread):
     assert sizes[-1] - sizes[-2] < 1.25 * (sizes[2] - sizes[1])
 
 
+@pytest.mark.parametrize("route", STREAMS)
+def test_redacted_text_is_in_no_span(post, route):
+    text = script(Reply(calls=[Call("contact")]), Reply("Write to bob@example.com today."))
+    response = post(f"/private/{route}", asked(text.replace("bob@", "bob\\u0040")))
+    assert "Write to [REDACTED_EMAIL] today." in str(data_in(response))
+    assert "@example.com" not in response.text
+
+
 def test_a_requests_keys_are_in_no_span(runnables, post, thread):
     headers = {"X-Claude-Key": f"sk-ant-{new_id()}", "X-Tavily-Key": f"tvly-{new_id()}"}
     body = asked(script(SEARCH, Reply("Done.")), thread)
