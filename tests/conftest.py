@@ -52,10 +52,15 @@ def serve_for_module(sim, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def server(sim, tmp_path_factory):
-    """A server with default settings, for tests that leave it as they found it."""
+def serve_for_session(sim, tmp_path_factory):
     with _servers(sim, tmp_path_factory) as serve:
-        yield serve()
+        yield serve
+
+
+@pytest.fixture(scope="session")
+def server(serve_for_session):
+    """A server with default settings, for tests that leave it as they found it."""
+    return serve_for_session()
 
 
 @pytest.fixture

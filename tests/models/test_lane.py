@@ -167,6 +167,19 @@ def test_the_lane_takes_the_tokens_off_the_slow_path(compare, dialect):
     assert chunks_saved >= 98
 
 
+def test_a_lone_surrogate_from_the_provider_is_logged_as_a_replacement(compare, sim):
+    body = {
+        "model": "local",
+        "stream": True,
+        "messages": [{"role": "user", "content": script(Reply("a X b"))}],
+    }
+    stream = httpx.post(f"{sim.url}/v1/chat/completions", json=body).content
+
+    _, events, _ = compare("openai_chat", [], stream=stream.replace(b" X", rb" \ud83d"))
+
+    assert joined(events, TextDelta) == "a \ufffd b"
+
+
 if RECORDED:
 
     @pytest.mark.parametrize("file", RECORDED, ids=lambda file: file.stem)

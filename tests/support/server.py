@@ -40,7 +40,9 @@ def text_of(events):
 
 
 def events_of(response):
-    return (json.loads(line) for line in response.iter_lines() if line)
+    # Kept on the response: httpx closes the connection when its iterator is dropped.
+    response.lines = response.iter_lines()
+    return (json.loads(line) for line in response.lines if line)
 
 
 class Server:

@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from types import FrameType
@@ -16,6 +17,7 @@ from tailrace.cli.banner import banner
 from tailrace.cli.logs import configure_logging
 from tailrace.cli.processes import BACKLOG
 from tailrace.config import Settings
+from tailrace.errors import ConfigError
 from tailrace.http.protocol import Server
 from tailrace.web.app import create_app
 
@@ -38,7 +40,10 @@ def run_server(settings: Settings, listener: socket.socket, *, demo: bool, greet
         timeout_graceful_shutdown=CLOSING_SECONDS,
     )
     greeting = partial(banner, app.state.server, listener.getsockname()[1], demo=demo)
-    _Uvicorn(config, app.state.server, greeting if greets else None).run([listener])
+    server = _Uvicorn(config, app.state.server, greeting if greets else None)
+    server.run([listener])
+    if not server.started:
+        raise ConfigError("The server could not start. The cause is above.")
 
 
 class _Uvicorn(uvicorn.Server):
@@ -51,6 +56,9 @@ class _Uvicorn(uvicorn.Server):
         self._ctrl_c_count = 0
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        # Each sync node of a user's graph takes one of these threads, which are made on demand.
+        threads = ThreadPoolExecutor(self._engine.settings.max_live_runs)
+        asyncio.get_running_loop().set_default_executor(threads)
         await super().startup(sockets)
         if self.started and self._greeting:
             print(self._greeting(), flush=True)

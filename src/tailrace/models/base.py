@@ -35,6 +35,8 @@ class Tuning:
 
 
 class LaneModel(BaseChatModel):
+    unseen_retries: int = RETRIES  # of calls that nobody has seen a part of
+
     @abstractmethod
     def dialect(self) -> Dialect: ...
 
@@ -70,7 +72,8 @@ class LaneModel(BaseChatModel):
             except Exception as error:
                 refused = (getattr(error, "status_code", None) or 200) != 200
                 unseen = not listener.spoke if listener else refused or not tokens_wanted
-                wait = _wait_before_retry(error, retries) if unseen else None
+                allowed = retries < self.unseen_retries
+                wait = _wait_before_retry(error, retries) if unseen and allowed else None
                 if wait is None:
                     raise
             retries += 1
@@ -115,7 +118,7 @@ def _wants_tokens(handler: BaseCallbackHandler) -> bool:
 
 def _wait_before_retry(error: Exception, retries: int) -> float | None:
     failure = failures.explain(error)
-    if retries == RETRIES or failure.code not in failures.TRANSIENT:
+    if failure.code not in failures.TRANSIENT:
         return None
     if failure.retry_after is None:
         return FIRST_BACKOFF_SECONDS * 2.0**retries * random.uniform(0.75, 1)

@@ -5,6 +5,7 @@ import time
 from contextlib import suppress
 from typing import Any
 
+import aiohttp
 from langchain_core import exceptions as langchain
 
 from tailrace.errors import ModelError
@@ -14,7 +15,6 @@ TRANSIENT = {"provider_rate_limited", "provider_unavailable", "provider_cut_off"
 DETAIL_LENGTH = 400
 
 _SDKS = {"anthropic", "openai", "groq"}
-_TRANSPORTS = {"httpx", "httpx2", "aiohttp"}
 _OVERFLOW_PHRASES = (
     "context_length_exceeded",
     "prompt is too long",
@@ -48,7 +48,8 @@ _EXPLANATIONS = {
 
 
 def raised_by_provider(error: BaseException) -> bool:
-    return isinstance(error, langchain.ModelError) or _comes_from(error, _SDKS)
+    packages = {cls.__module__.partition(".")[0] for cls in type(error).__mro__}
+    return isinstance(error, langchain.ModelError) or bool(packages & _SDKS)
 
 
 def explain(error: Exception, provider: str = "The model's provider") -> ModelError:
@@ -70,7 +71,7 @@ def explain(error: Exception, provider: str = "The model's provider") -> ModelEr
 
 
 def _code(error: Exception, labels: list[str], detail: str) -> str | None:
-    if isinstance(error, langchain.IncompleteStreamError) or _comes_from(error, _TRANSPORTS):
+    if isinstance(error, langchain.IncompleteStreamError) or _broke_off(error):
         return "provider_cut_off"
     if not raised_by_provider(error):
         # LangChain reports a failed Responses stream as a ValueError that begins with its code.
@@ -96,8 +97,11 @@ def _code(error: Exception, labels: list[str], detail: str) -> str | None:
     }.get(status, "provider_rejected_request")
 
 
-def _comes_from(error: BaseException, packages: set[str]) -> bool:
-    return any(cls.__module__.partition(".")[0] in packages for cls in type(error).__mro__)
+def _broke_off(error: BaseException | None) -> bool:
+    """Each SDK wraps a failure to read the body differently, and Groq's not at all."""
+    while error and not isinstance(error, aiohttp.ClientPayloadError | ConnectionResetError):
+        error = error.__cause__
+    return error is not None
 
 
 def _retry_after(error: Exception) -> float | None:

@@ -4,7 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from hashlib import sha256
 
-from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    BaseMessage,
+    ChatMessage,
+    FunctionMessage,
+    HumanMessage,
+    ToolMessage,
+)
 
 from tailrace.models.catalog import ModelId
 
@@ -26,15 +34,31 @@ def portable(messages: Sequence[AnyMessage], model: ModelId) -> list[AnyMessage]
     in this model's own steps of the turn that is under way.
     """
     asked = max((i for i, m in enumerate(messages) if m.type == "human"), default=-1)
+    # Most of Anthropic's models take system messages only at the start.
+    opening = next((i for i, m in enumerate(messages) if m.type != "system"), len(messages))
     result: list[AnyMessage] = []
     used_ids: set[str] = set()
     for position, message in enumerate(messages):
         if isinstance(message, AIMessage):
             own = position > asked and message.response_metadata.get(WRITTEN_BY) == str(model)
             result += _step(message, _results(messages, position + 1), used_ids, own)
+        elif isinstance(message, ChatMessage | FunctionMessage):
+            result.append(_in_a_known_role(message))
+        elif message.type == "system" and model.provider == "anthropic" and position > opening:
+            result.append(HumanMessage(f"system: {message.text}", id=message.id))
         elif not isinstance(message, ToolMessage):
             result.append(message)
     return result
+
+
+def _in_a_known_role(message: ChatMessage | FunctionMessage) -> AnyMessage:
+    """Providers take neither a role of the client's choosing nor the old function results."""
+    role = message.role if isinstance(message, ChatMessage) else f"The function {message.name}"
+    if role in ("user", "human"):
+        return HumanMessage(message.content, id=message.id)
+    if role in ("assistant", "ai"):
+        return AIMessage(str(message.text), id=None)
+    return HumanMessage(f"{role}: {message.text}", id=message.id)
 
 
 def _results(messages: Sequence[AnyMessage], position: int) -> dict[str, ToolMessage]:
@@ -74,7 +98,8 @@ def _as_text(message: AIMessage, call_ids: list[str]) -> AIMessage:
     text = str(message.text)
     text = text + CUT_SHORT_NOTE * is_cut_short(message) if text.strip() else ""
     calls = [{**call, "id": id} for call, id in zip(message.tool_calls, call_ids, strict=True)]
-    return AIMessage(text, tool_calls=calls)
+    # With a new id at every call, a span's input would store each earlier answer again.
+    return AIMessage(text, tool_calls=calls, id=None)
 
 
 def _usable_id(call_id: str, used: set[str]) -> str:

@@ -40,10 +40,20 @@ current: ContextVar[tuple[Dialect, Listener] | None] = ContextVar("lane", defaul
 
 async def divert(response: Any) -> None:
     """A response hook for httpx and httpx2. The SDKs read a stream through `aiter_bytes`."""
+    if not response.headers.get("content-type", "").startswith("text/event-stream"):
+        return
     lane = current.get()
-    if lane and response.headers.get("content-type", "").startswith("text/event-stream"):
-        read = response.aiter_bytes
-        response.aiter_bytes = lambda: filtered(read(), *lane)
+
+    async def read() -> AsyncIterator[bytes]:
+        del response.aiter_bytes
+        chunks = response.aiter_bytes()
+        try:
+            async for chunk in filtered(chunks, *lane) if lane else chunks:
+                yield chunk
+        finally:
+            await response.aclose()  # Groq's SDK would let a stopped answer run on
+
+    response.aiter_bytes = read
 
 
 async def filtered(

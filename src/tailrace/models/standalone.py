@@ -52,6 +52,7 @@ def _shared(provider: str, base_url: str | None) -> tuple[Provider, Json]:
         # There may be no engine to time a silence, and `invoke` and `astream` need retries too.
         "timeout": httpx.Timeout(READ_TIMEOUT_SECONDS, connect=10),
         "max_retries": RETRIES,
+        "unseen_retries": 0,
     }
     settings = Settings().model_copy(update={f"{provider}_base_url": base_url})
     return Models(settings).provider(provider), defaults

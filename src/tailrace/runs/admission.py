@@ -64,6 +64,7 @@ class Admission:
         self._exclude_others = exclude_others
         self._decided: Admitted | None = None
         run_id = new_id()
+        self._messages = messages_in(request.input)
         self._draft = Run(
             id=run_id,
             origin=run_id,
@@ -81,8 +82,7 @@ class Admission:
             worker=worker,
             created_at=time.time(),
         )
-        self._messages = messages_in(request.input)
-        for message in self._messages:
+        for message in request.new_messages:
             message.id = message.id or new_id()
 
     def decide(self, connection: Connection) -> Admitted:
@@ -152,7 +152,7 @@ class Admission:
             raise Conflict(
                 f"This conversation belongs to the agent {thread.agent!r}. Use a new id for it."
             )
-        if thread.agent is None:
+        if thread.agent is None or (title and thread.title is None):
             # ChatAgents' UI makes a thread in advance, with its id for a title.
             named = thread.title not in (None, thread.thread_id)
             threads.touch(

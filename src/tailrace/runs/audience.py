@@ -2,18 +2,19 @@
 
 import time
 from collections.abc import Callable
-from weakref import WeakSet
+from weakref import WeakMethod, WeakSet
 
+from tailrace.runs.endings import UNREAD, Ending
 from tailrace.runs.request import OnDisconnect
 
 PRESENCE_SECONDS = 3  # for which a reader on another server counts, each time it says so
 
 
 class Audience:
-    def __init__(self, on_disconnect: OnDisconnect, stop: Callable[[], None]) -> None:
+    def __init__(self, on_disconnect: OnDisconnect, stop: Callable[[Ending], None]) -> None:
         self.on_disconnect = on_disconnect
         self.readers: WeakSet[object] = WeakSet()
-        self._stop = stop
+        self._stop = WeakMethod(stop)  # a cycle would keep the whole log until a full collection
         self._superseded = False
         self._read_at: float | None = None
         self._read_elsewhere_until = 0.0
@@ -47,5 +48,10 @@ class Audience:
 
     def _stop_if_unwanted(self, *, waited_enough: bool) -> None:
         impatient = waited_enough or self._superseded or self.on_disconnect == "cancel"
-        if impatient and self.on_disconnect != "continue" and not self.present:
-            self._stop()
+        if (
+            impatient
+            and self.on_disconnect != "continue"
+            and not self.present
+            and (stop := self._stop())
+        ):
+            stop(UNREAD)

@@ -18,6 +18,7 @@ from tailrace.events import (
 from tailrace.jsontext import plain
 from tailrace.models.history import CUT_SHORT
 from tailrace.runs.messages import from_fields
+from tailrace.runs.unwritten import is_aside
 
 STAND_IN = "stand_in"  # a key of a made-up result's `response_metadata`
 UNFINISHED = "The run ended before this call did. It may or may not have taken effect."
@@ -79,7 +80,9 @@ def said_in(
         else:
             continue
         if belongs and event.place.source is None:
-            yield originals.get(event.message["id"]) or from_fields(event.message)
+            message = originals.get(event.message["id"]) or from_fields(event.message)
+            if message.content or not is_aside(message):
+                yield message
 
 
 def with_every_call_answered(messages: Sequence[BaseMessage], text: str) -> list[BaseMessage]:

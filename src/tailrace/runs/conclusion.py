@@ -50,9 +50,16 @@ class Conclusion:
             connection.execute(turns.REMOVE, run.thread.where(of_number=run.turn))
         if self.discard_from:
             checkpoints.remove_from(connection, run.thread, self.discard_from)
+            if run.options.get("fork_from") is not None:
+                self._return_to_branch(connection)
         if self.recovery and not self._has_next_attempt(connection):
             runs.add(connection, self.recovery)
         return replace(run, **changes)
+
+    def _return_to_branch(self, connection: Connection) -> None:
+        thread = self.run.thread
+        lineage = checkpoints.lineage(connection, thread, checkpoints.latest_id(connection, thread))
+        turns.show_branch(connection, thread, lineage, before=self.run.turn)
 
     def _has_next_attempt(self, connection: Connection) -> bool:
         return any(other.turn == self.run.turn for other in runs.live(connection, self.run.thread))

@@ -46,7 +46,7 @@ class Execution:
         self.run = run
         self.options = RunOptions.of(run)
         self.log = Log(events)
-        self.audience = Audience(self.options.on_disconnect, lambda: self.stop(endings.UNREAD))
+        self.audience = Audience(self.options.on_disconnect, self.stop)
         self.writer = RunWriter(database, run, worker, self.log)
         self.turn = Turn(run, self.options, agent, self.writer, input)
         self.ending: Ending | None = None

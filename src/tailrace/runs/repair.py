@@ -10,6 +10,7 @@ from langgraph.constants import END
 from langgraph.pregel import Pregel
 
 from tailrace.runs.request import messages_in
+from tailrace.runs.unwritten import is_aside
 from tailrace.store.checkpointer import Checkpointer
 
 REPAIR = "repair"  # a key of a checkpoint's metadata
@@ -41,6 +42,7 @@ def is_repair_by(saved: CheckpointTuple, origin: str) -> bool:
 
 def _missing(turn: Sequence[BaseMessage], state: Sequence[BaseMessage]) -> list[BaseMessage]:
     """Only from the turn's last message in the state on: the graph may have trimmed others."""
+    turn = [message for message in turn if not is_aside(message)]
     positions = {message.id: position for position, message in enumerate(state)}
     present = [i for i, m in enumerate(turn) if m.id in positions and m.type != "tool"]
     if not present:

@@ -5,7 +5,7 @@ from hashlib import sha256
 from typing import Any, Literal
 
 import msgspec
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import LC_AUTO_PREFIX, BaseMessage
 from langgraph.types import Command
 
 from tailrace.agents.agent import AgentOptions, Secrets
@@ -68,10 +68,18 @@ class RunRequest:
     def as_viewed(self, run: Run) -> Run:
         return msgspec.structs.replace(run, options=run.options | {"view": self.options.view})
 
+    @property
+    def new_messages(self) -> list[BaseMessage]:
+        return messages_in(self.input.update if isinstance(self.input, Command) else self.input)
+
     def fingerprint(self, model: str | None) -> bytes:
-        options = self.options
-        asked = [self.agent, self.thread_id, self.input, model, options.agent.mode]
-        return sha256(dumps(plain([*asked, options.capture]))).digest()[:16]
+        """Equal for a request and its retry, whatever ids LangChain made up for their messages."""
+        asked = plain(self.input)
+        for message in asked["messages"] if messages_in(self.input) else ():
+            if isinstance(message, dict) and str(message.get("id")).startswith(LC_AUTO_PREFIX):
+                message["id"] = None
+        how = [model, self.options.agent.mode, self.options.capture]
+        return sha256(dumps([self.agent, self.thread_id, asked, how])).digest()[:16]
 
 
 def check_id(name: str, value: str) -> str:

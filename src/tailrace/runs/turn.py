@@ -7,6 +7,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import CONFIG_KEY_CHECKPOINTER
+from langgraph.types import Command
 from sqlalchemy import Connection
 
 from tailrace.agents.agent import Agent
@@ -76,8 +77,10 @@ class Turn:
             self.input = None
         elif self.input is UNKNOWN:
             self.input = await self._database.read(load_value, run.thread, run.input)
-        if saved and run.attempt == 1 and messages_in(self.input) and _is_paused(saved):
+        if saved and run.attempt == 1 and _leaves_unanswered(messages_in(self.input), saved):
             saved = await self._deny_pending(saved)
+        if isinstance(self.input, Command) and (added := messages_in(self.input.update)):
+            self._rewrite(run.turn, _without_repeats([*await self.messages(), *added]))
         history = messages_in(saved.checkpoint["channel_values"]) if saved else []
         if is_retry:
             kept = await self._keep_good_steps(saved)
@@ -118,12 +121,18 @@ class Turn:
         if saved is None and fork_from != FROM_THE_START:
             raise NotFound(f"This conversation has no checkpoint {fork_from!r}.")
         shown = await self._writer.write(self._switch_branch, fork_from)
-        if saved and not await self.messages():
-            # A fork from the middle of a turn takes over that turn's earlier messages.
-            state = messages_in(saved.checkpoint["channel_values"])
-            ends = [i + 1 for i, message in enumerate(state) if message.id in shown]
-            self._rewrite(self._run.turn, state[max(ends, default=0) :])
+        if saved and fork_from not in {turn.checkpoint_id for turn in shown}:
+            await self._take_over_turn(saved, shown)
         return saved
+
+    async def _take_over_turn(self, saved: CheckpointTuple, shown: list[turns.Turn]) -> None:
+        """A fork from the middle of a turn begins with that turn's earlier messages."""
+        values, ids = saved.checkpoint["channel_values"], {m.id for t in shown for m in t.messages}
+        state = messages_in(values)
+        ends = [i + 1 for i, message in enumerate(state) if message.id in ids]
+        # With no input of its own, the run replays the one that the checkpoint was about to take.
+        own = await self.messages() or messages_in(values.get("__start__"))
+        self._rewrite(self._run.turn, _without_repeats([*state[max(ends, default=0) :], *own]))
 
     async def _take_up_transcript(self) -> CheckpointTuple | None:
         """An imported thread has turns, but the graph has not seen them."""
@@ -136,11 +145,11 @@ class Turn:
         shown = turns.transcript(connection, self._run.thread)
         return [turn for turn in shown if turn.number < self._run.turn]
 
-    def _switch_branch(self, connection: Connection, checkpoint_id: str) -> set[str | None]:
+    def _switch_branch(self, connection: Connection, checkpoint_id: str) -> list[turns.Turn]:
         thread = self._run.thread
         lineage = checkpoints.lineage(connection, thread, checkpoint_id)
         turns.show_branch(connection, thread, lineage, before=self._run.turn)
-        return {message.id for turn in self._earlier_turns(connection) for message in turn.messages}
+        return self._earlier_turns(connection)
 
     async def _undo_repair(self) -> None:
         oldest = None
@@ -185,6 +194,18 @@ def _is_paused(saved: CheckpointTuple) -> bool:
     interrupted = any(channel == "__interrupt__" for _, channel, _ in saved.pending_writes or ())
     last = messages_in(saved.checkpoint["channel_values"])[-1:]
     return interrupted or any(getattr(message, "tool_calls", None) for message in last)
+
+
+def _leaves_unanswered(input: list[BaseMessage], saved: CheckpointTuple) -> bool:
+    """Not if the client has run the pending calls itself, and sends their results."""
+    last = messages_in(saved.checkpoint["channel_values"])[-1:]
+    calls = {call["id"] for message in last for call in getattr(message, "tool_calls", ())}
+    answers_all = calls and calls <= {getattr(message, "tool_call_id", None) for message in input}
+    return bool(input) and _is_paused(saved) and not answers_all
+
+
+def _without_repeats(messages: list[BaseMessage]) -> list[BaseMessage]:
+    return [*{message.id: message for message in messages}.values()]
 
 
 def _message_ids(state: Any) -> set[str | None]:

@@ -1,7 +1,15 @@
 """LangGraph's checkpointer interface, over one owner's rows."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -13,6 +21,7 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
+    DeltaChannelHistory,
     get_checkpoint_id,
     get_serializable_checkpoint_metadata,
 )
@@ -22,7 +31,7 @@ from tailrace.store import checkpoints, schema, threads
 from tailrace.store.database import Database
 from tailrace.store.outbox import Outbox, write_rows
 from tailrace.store.statements import ThreadKey, insert_if_absent, insert_or_replace
-from tailrace.store.values import Packed, Packer, encode
+from tailrace.store.values import SERIALIZER, Packed, Packer, encode
 
 T = TypeVar("T")
 _PUT_CHECKPOINT = insert_or_replace(schema.checkpoints)
@@ -46,7 +55,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         commit: Callable[[], Awaitable[None]] | None = None,
         write_behind: bool = False,
     ) -> None:
-        super().__init__()
+        super().__init__(serde=SERIALIZER)
         self._database = database
         self._owner = owner
         self._outbox = Outbox() if outbox is None else outbox
@@ -122,6 +131,17 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 return
             cursor, limit = page[-1].checkpoint["id"], limit and limit - size
 
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        """LangGraph's own walks back with `aget_tuple`, which would move this saver's head."""
+        await self._catch_up()
+        thread, namespace = self._locate(config)
+        if thread.thread_id in self._blank:
+            return {name: {"writes": []} for name in channels}
+        where = thread, namespace, get_checkpoint_id(config)
+        return await self._database.read(checkpoints.deltas, self.serde, *where, channels)
+
     async def aput(
         self,
         config: RunnableConfig,
@@ -189,6 +209,9 @@ class Checkpointer(BaseCheckpointSaver[int]):
             return iter([saved async for saved in self.alist(config, **filters)])
 
         return self._from_thread(collect())
+
+    def get_delta_channel_history(self, **which: Any) -> Mapping[str, DeltaChannelHistory]:
+        return self._from_thread(self.aget_delta_channel_history(**which))
 
     def put(self, *args: Any, **kwargs: Any) -> RunnableConfig:
         return self._from_thread(self.aput(*args, **kwargs))

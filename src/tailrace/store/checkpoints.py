@@ -1,12 +1,18 @@
 """The rows behind the checkpointer."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
 import msgspec
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple
+from langgraph.checkpoint.base import (
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+)
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from sqlalchemy import Connection, Row, bindparam, delete, select
 
@@ -85,6 +91,39 @@ def search(
     return sorted((each.saved for each in loaded), key=lambda s: s.checkpoint["id"], reverse=True)
 
 
+def deltas(
+    connection: Connection,
+    serializer: SerializerProtocol,
+    thread: ThreadKey,
+    namespace: str,
+    checkpoint_id: str | None,
+    channels: Sequence[str],
+) -> dict[str, DeltaChannelHistory]:
+    """For each channel, its last stored value before a checkpoint, and the writes since."""
+    histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
+    where = thread.where(in_namespace=namespace, of_id=checkpoint_id)
+    row = connection.execute(_BY_ID if checkpoint_id else _LATEST, where).first()
+    unseeded, rows = set(channels), []
+    while unseeded and row and row.parent_id:
+        if row := connection.execute(_BY_ID, where | {"of_id": row.parent_id}).first():
+            body = _decode_body(row.body)
+            body.channels = {name: body.channels[name] for name in unseeded & {*body.channels}}
+            rows.append((row.id, body, set(unseeded)))
+            unseeded -= body.channels.keys()
+    if not rows:
+        return histories
+    pending = _pending(connection, thread, namespace, rows[-1][0], rows[0][0])
+    written = [w for id, _, wanted in reversed(rows) for w in pending[id] if w[1] in wanted]
+    seeds = {name: value for _, body, _ in rows for name, value in body.channels.items()}
+    packed = [*seeds.values(), *(value for *_, value in written)]
+    unpack = Unpacker(connection, thread, packed, serializer).unpack
+    for task, name, value in written:
+        histories[name]["writes"].append((task, name, unpack(value)))
+    for name, value in seeds.items():
+        histories[name]["seed"] = unpack(value)
+    return histories
+
+
 def lineage(connection: Connection, thread: ThreadKey, checkpoint_id: str | None) -> set[str]:
     """A checkpoint of the root graph, and its ancestors."""
     links = _IN_NAMESPACE.with_only_columns(checkpoints.c.id, checkpoints.c.parent_id)
@@ -109,22 +148,27 @@ def remove_from(connection: Connection, thread: ThreadKey, checkpoint_id: str) -
         connection.execute(doomed, thread.where())
 
 
+def _pending(
+    connection: Connection, thread: ThreadKey, namespace: str, oldest: str, newest: str
+) -> defaultdict[str, list[tuple[str, str, Packed]]]:
+    """The writes of a span of checkpoints, by checkpoint, as task, channel and value."""
+    span = thread.where(in_namespace=namespace, oldest=oldest, newest=newest)
+    found = connection.execute(_WRITES, span)
+    pending = defaultdict(list)
+    for write in sorted(found, key=lambda w: (w.task_path, w.task_id, w.position)):
+        entry = write.task_id, write.channel, decode_packed(write.value)
+        pending[write.checkpoint_id].append(entry)
+    return pending
+
+
 def _load(
     connection: Connection, serializer: SerializerProtocol, rows: list[Row[Any]]
 ) -> list[Loaded]:
     """`rows` are of one thread and namespace, newest first."""
     thread, namespace = ThreadKey(rows[0].owner, rows[0].thread_id), rows[0].namespace
     bodies = {row.id: _decode_body(row.body) for row in rows}
-    span = thread.where(in_namespace=namespace, oldest=rows[-1].id, newest=rows[0].id)
-    pending = defaultdict(list)
-    in_order = sorted(
-        connection.execute(_WRITES, span), key=lambda w: (w.task_path, w.task_id, w.position)
-    )
-    for write in in_order:
-        if write.checkpoint_id in bodies:
-            entry = write.task_id, write.channel, decode_packed(write.value)
-            pending[write.checkpoint_id].append(entry)
-    packed = [value for entries in pending.values() for *_, value in entries]
+    pending = _pending(connection, thread, namespace, rows[-1].id, rows[0].id)
+    packed = [value for id in bodies for *_, value in pending[id]]
     packed += (value for body in bodies.values() for value in body.channels.values())
     unpacker = Unpacker(connection, thread, packed, serializer)
 

@@ -1,7 +1,8 @@
 """A thread's transcript. It is kept apart from the graph's state, which a graph may trim."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any
 from uuid import uuid4
 
@@ -24,6 +25,17 @@ class Turn:
     started_at: float
     ended_at: float | None
 
+    def exchanges(self) -> list["Turn"]:
+        """A turn holds several if its client brought a history that the thread lacked."""
+        parts = [replace(self, messages=[])]
+        answered = False
+        for message in self.messages:
+            if message.type == "human" and answered:
+                parts.append(replace(self, messages=[]))
+            parts[-1].messages.append(message)
+            answered = message.type in ("ai", "tool")
+        return parts
+
 
 _ONE = in_thread(turns) & (turns.c.number == bindparam("of_number"))
 ADD = insert_if_absent(turns)
@@ -35,9 +47,9 @@ _SHOWN = select(turns).where(in_thread(turns), ~turns.c.hidden).order_by(turns.c
 
 def contents(packer: Packer, messages: Sequence[BaseMessage]) -> dict[str, Any]:
     """The columns that hold a turn's messages. All that the agent said counts as one."""
-    questions = sum(message.type == "human" for message in messages)
-    answered = any(message.type == "ai" and message.text for message in messages)
-    return {"messages": encode(packer.pack([*messages])), "message_count": questions + answered}
+    said = (m.type for m in messages if m.type == "human" or (m.type == "ai" and m.text))
+    count = sum(len([*same]) if kind == "human" else 1 for kind, same in groupby(said))
+    return {"messages": encode(packer.pack([*messages])), "message_count": count}
 
 
 def transcript(connection: Connection, thread: ThreadKey) -> list[Turn]:

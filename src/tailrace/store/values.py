@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langgraph.checkpoint.serde._msgpack import STRICT_MSGPACK_ENABLED
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from sqlalchemy import Connection, bindparam, select
@@ -19,7 +20,9 @@ from tailrace.store.outbox import Outbox
 from tailrace.store.schema import blobs, list_edits
 from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
 
-SERIALIZER = JsonPlusSerializer()
+# A graph that has never had a checkpointer may hold any object. Only the server writes these
+# rows, and LangGraph's own format can name any class too, unless it is set to be strict.
+SERIALIZER = JsonPlusSerializer(pickle_fallback=not STRICT_MSGPACK_ENABLED)
 INLINE_BYTES = 40
 INLINE_ITEMS = 4
 DIGESTS_PER_QUERY = 500
@@ -133,7 +136,9 @@ class Packer:
         if isinstance(value, BaseMessage) and _MESSAGE_CLASSES.get(kind) is type(value):
             # Several times quicker and smaller than the serializer's own form of a message.
             fields = {k: v for k, v in vars(value).items() if v is not None and v != {}}
-            data = self._serializer.dumps_typed(fields | (value.model_extra or {}))[1]
+            form, data = self._serializer.dumps_typed(fields | (value.model_extra or {}))
+            if form != "msgpack":
+                kind, data = self._serializer.dumps_typed(value)
         else:
             kind, data = self._serializer.dumps_typed(value)
         inline = Inline(kind, bytes(data))

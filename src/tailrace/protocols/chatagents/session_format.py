@@ -44,7 +44,8 @@ def heading(thread: Thread) -> Json:
 
 def load(connection: Connection, key: ThreadKey) -> tuple[Thread, Json]:
     thread = threads.get(connection, key)
-    messages = [entry for turn in turns.transcript(connection, key) for entry in _entries(turn)]
+    exchanges = (each for turn in turns.transcript(connection, key) for each in turn.exchanges())
+    messages = [entry for exchange in exchanges for entry in _entries(exchange)]
     return thread, heading(thread) | {"messages": messages}
 
 

@@ -1,0 +1,49 @@
+"""The transcript follows whatever a LangGraph client does to the graph's state."""
+
+from tailrace.testing import Reply
+from tests.protocols.langgraph.talk import asking, held, kinds, refund, said, transcript, until_text
+
+
+def two_turns(client, thread):
+    """Their checkpoints, newest first."""
+    for n in "12":
+        client.runs.wait(thread, "agent", input=asking(Reply(f"A{n}"), text=f"Q{n}"))
+    return [state["checkpoint"] for state in client.threads.get_history(thread)]
+
+
+def test_a_fork_that_is_rolled_back_returns_to_the_old_branch(client, server, thread):
+    first_end = two_turns(client, thread)[3]
+    stream = client.runs.stream(
+        thread, "agent", input=held(thread), checkpoint=first_end, stream_mode="messages-tuple"
+    )
+    run_id = until_text(stream, "w1")[0].data["run_id"]
+    client.runs.cancel(thread, run_id, wait=True, action="rollback")
+    assert transcript(server, thread) == ["Q1", "A1", "Q2", "A2"]
+
+
+def test_a_fork_within_a_turn_keeps_its_question(client, server, thread):
+    _, asked, about_to_be_asked, *_ = two_turns(client, thread)
+    client.runs.wait(thread, "agent", checkpoint=about_to_be_asked)
+    assert transcript(server, thread) == ["Q1", "A1", "Q2", "A2"]
+    client.runs.wait(thread, "agent", input=asking(Reply("A3"), text="Q3"), checkpoint=asked)
+    assert transcript(server, thread) == ["Q1", "A1", "Q2", "Q3", "A3"]
+
+
+def test_a_clients_own_tool_result_is_the_only_one(client, shop, thread):
+    (call,) = client.runs.wait(thread, "agent", input=refund(thread))["messages"][-1]["tool_calls"]
+    result = {"type": "tool", "content": "Done by hand.", "tool_call_id": call["id"]}
+    values = client.runs.wait(thread, "agent", input={"messages": [result]})
+    assert kinds(values) == ["human", "ai", "tool", "ai"]
+    assert not shop.seen(thread)
+
+
+def test_a_commands_messages_are_shown(client, server, thread):
+    two_turns(client, thread)
+    client.runs.wait(thread, "agent", command={"update": said("Q3"), "goto": "model"})
+    assert transcript(server, thread)[:5] == ["Q1", "A1", "Q2", "A2", "Q3"]
+
+
+def test_a_thread_made_for_an_agent_gets_its_title(client, server):
+    thread = client.threads.create(graph_id="agent")["thread_id"]
+    client.runs.wait(thread, "agent", input=said("Tides"))
+    assert server.http.get(f"/api/sessions/{thread}").json()["title"] == "Tides"
