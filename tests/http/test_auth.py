@@ -93,7 +93,8 @@ def test_a_stale_cookie_does_not_lock_out_a_local_browser(server):
 
 
 def test_a_browser_is_sent_to_sign_in(locked):
-    for path in "/", "/console", "/docs", "/console/runs?agent=a&b=c":
+    assert locked.http.get("/", headers=PAGE, follow_redirects=True).url.path == "/console/sign-in"
+    for path in "/console", "/docs", "/console/runs?agent=a&b=c":
         target = locked.http.get(path, headers=PAGE).next_request.url
         assert (target.path, dict(target.params)) == ("/console/sign-in", {"next": path})
     assert status(locked, PAGE) == 401

@@ -79,7 +79,7 @@ class Gate:
 
     def _ask_for_token(self, request: Request, error: Unauthorized) -> Response:
         path = route_path(request.scope)
-        is_page = path in ("/", "/docs", CONSOLE) or path.startswith(f"{CONSOLE}/")
+        is_page = path in ("/docs", CONSOLE) or path.startswith(f"{CONSOLE}/")
         if is_page and request.method == "GET" and "text/html" in request.headers.get("accept", ""):
             query = request.scope["query_string"].decode("latin-1")
             back = urlencode({"next": f"{path}?{query}" if query else path})
