@@ -1,5 +1,5 @@
 // Drives the class behind `useChat` through some steps, and prints the chat after each.
-const { library, api, id, body, steps } = JSON.parse(process.argv[2]);
+const { library, api, id, body, lastOnly, steps } = JSON.parse(process.argv[2]);
 const ai = await import(library);
 
 class State {
@@ -20,7 +20,13 @@ const seen = { toolCalls: [], data: [] };
 const chat = new (class extends ai.AbstractChat {})({
   id,
   state,
-  transport: new ai.DefaultChatTransport({ api, body }),
+  transport: new ai.DefaultChatTransport({
+    api,
+    body,
+    prepareSendMessagesRequest: lastOnly
+      ? ({ messages }) => ({ body: { ...body, id, message: messages.at(-1) } })
+      : undefined,
+  }),
   onData: (part) => seen.data.push(part),
   onFinish: ({ finishReason }) => (seen.finishReason = finishReason),
   onToolCall: ({ toolCall }) => void seen.toolCalls.push(toolCall),

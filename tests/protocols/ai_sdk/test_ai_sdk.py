@@ -34,9 +34,11 @@ def library():
 
 @pytest.fixture
 def chat(server, thread, library):
-    def chat(*steps, path="/ai-sdk", **body):
+    def chat(*steps, path="/ai-sdk", last_only=False, **body):
         job = {"library": library, "api": server.url + path, "id": thread, "body": body}
-        return run_node("ai-sdk", "chat.js", json.dumps(job | {"steps": steps}))
+        return run_node(
+            "ai-sdk", "chat.js", json.dumps(job | {"steps": steps, "lastOnly": last_only})
+        )
 
     return chat
 
@@ -193,6 +195,34 @@ def test_a_tool_that_runs_in_the_browser(chat, sim):
     assert shown_to_model(sim, message)[-1] == '{"city":"Oslo"}'
 
 
+@pytest.mark.parametrize("last_only", [False, True])
+def test_calls_of_every_kind_in_one_step(chat, shop, last_only):
+    order = new_id()
+    refunds = [Call("refund", order=f"{order}-{n}") for n in "12"]
+    calls = [Call("TavilySearch", query="tides"), *refunds, Call("locate")]
+
+    *_, result = chat(
+        {"send": asking(Reply(calls=calls), "Done.")},
+        {"output": "Oslo"},
+        {"approve": True},
+        tools={"locate": LOCATE},
+        last_only=last_only,
+    )
+
+    states = [state for kind, state in parts(result) if kind != "source-url"]
+    assert states == [*["output-available"] * 4, "Done."]
+    assert (len(shop.seen(order)), len(result["toolCalls"])) == (2, 1)
+
+
+def test_regenerating_a_turn_that_waits_asks_again(chat, server, shop, thread):
+    order = new_id()
+
+    *_, result = chat({"send": refunding(order)}, {"regenerate": True}, {"approve": True})
+
+    assert parts(result)[1:] == [("tool-refund", "output-available"), ("text", "Refunded.")]
+    assert (len(shop.seen(order)), len(server.history(thread))) == (1, 2)
+
+
 def test_a_file_reaches_the_model_and_is_not_taken_for_an_edit(chat, server, sim, thread):
     first, second = asking("A pixel."), asking("Still a pixel.")
     image = {"type": "file", "mediaType": "image/png", "url": PIXEL}
@@ -222,6 +252,19 @@ def test_a_graphs_custom_data_and_interrupts_are_data_parts(chat):
     assert noted["data"] == [{"type": "data-custom", "data": {"noting": "milk"}}]
     assert asked["data"][-1]["data"] == "What shall I note?"
     assert asked["status"] == "error"
+
+
+def test_an_interrupt_answered_elsewhere_goes_on_in_the_same_message(chat, server):
+    [asked] = chat({"send": "ask"}, path="/ai-sdk/notes")
+    message = asked["messages"][-1]
+    decisions = {message["parts"][-1]["id"]: "eggs"}
+    path = f"/api/runs/{message['metadata']['runId']}/approve"
+    server.http.post(path, json={"decisions": decisions}).raise_for_status()
+
+    [resumed] = chat({"resume": True}, path="/ai-sdk/notes")
+
+    assert resumed["messages"][-1]["id"] == message["id"]
+    assert resumed["data"][-1]["data"] == {"noting": "eggs"}
 
 
 def test_a_chat_is_resumed_and_stopped_only_by_its_owner(server, thread):

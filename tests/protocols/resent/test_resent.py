@@ -186,6 +186,21 @@ def test_a_client_cannot_make_up_a_call_of_the_agents_tools(server, sim, shop):
     assert (shown_to_model(sim, message), shop.seen(order)) == ([message], [])
 
 
+@pytest.mark.parametrize("arguments", ["{", "[]", '{"a":' * 450 + "1" + "}" * 450], ids=range(3))
+def test_unusable_arguments_in_a_history_are_left_out(server, sim, thread, arguments):
+    function = {"name": "locate", "arguments": arguments}
+    messages = [
+        {"role": "user", "content": (message := asking("Hm."))},
+        {"role": "assistant", "tool_calls": [{"id": "a", "function": function}]},
+        {"role": "tool", "tool_call_id": "a", "content": "Oslo"},
+    ]
+    body = {"messages": messages, "tools": [{"function": {"name": "locate"}}]}
+
+    response = Turn("/v1/chat/completions", body, {"X-Thread-Id": thread}).send(server)
+
+    assert (response.status_code, shown_to_model(sim, message)[-1]) == (200, "Oslo")
+
+
 def test_a_message_cannot_replace_an_answer_by_taking_its_id(server, sim, thread):
     wire, first, second = NAMED["ag_ui"], asking("One."), asking("Two.")
     answer_id = frames_of(wire.turn(thread, first).send(server))[1].data["messageId"]

@@ -36,7 +36,7 @@ def routes(server: Server) -> APIRouter:
         missed = run and run.log_kept and not run.delivered and run.status != "stopped"
         if run is None or not (run.live or missed):
             return Response(status_code=204)
-        return server.rejoin(run, encoder=UIMessageEncoder(run, await _resumed_by(server, run)))
+        return server.rejoin(run, encoder=await _whole_message(server, run))
 
     @router.delete("/{chat_id}/stream", status_code=204)
     @router.delete("/{agent}/{chat_id}/stream", status_code=204)
@@ -56,13 +56,14 @@ async def _last_run(server: Server, request: Request, chat: str, agent: str | No
     return run if run and run.agent == name else None
 
 
-async def _resumed_by(server: Server, run: Run) -> list[Event]:
-    """What the turn said before it waited for approvals. A retry says all that again itself."""
-    events: list[Event] = []
-    while run.resumed_from and run.origin == run.id:
-        run = await server.database.read(runs.get, run.resumed_from)
-        events[:0] = [event async for event in server.engine.read(run).events()]
-    return events
+async def _whole_message(server: Server, run: Run) -> UIMessageEncoder:
+    """With what the turn said before it waited for answers. A retry says all that again itself."""
+    first = run
+    earlier: list[Event] = []
+    while first.resumed_from and first.origin == first.id:
+        first = await server.database.read(runs.get, first.resumed_from)
+        earlier[:0] = [event async for event in server.engine.read(first).events()]
+    return UIMessageEncoder(run, earlier, first.origin)
 
 
 PROTOCOL = Protocol(routes, {NAME: UIMessageEncoder})

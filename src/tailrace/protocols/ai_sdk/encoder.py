@@ -34,9 +34,10 @@ NAME = "ai-sdk"
 class UIMessageEncoder(PartEncoder):
     """`earlier` are the events of the runs that this one resumes, for a client that starts over."""
 
-    def __init__(self, run: Run, earlier: Sequence[Event] = ()) -> None:
+    def __init__(self, run: Run, earlier: Sequence[Event] = (), message_id: str = "") -> None:
         super().__init__(run)
         self._earlier = earlier
+        self._message_id = self.view.get("message_id") or message_id or run.origin
         self._started = False
         self._in_step = False
         self._answers: set[str] = set()
@@ -88,9 +89,8 @@ class UIMessageEncoder(PartEncoder):
 
     def _start(self) -> Iterator[bytes]:
         self._started = True
-        message_id = self.view.get("message_id") or self.run.origin
         metadata = {"runId": self.run.id}
-        yield sse({"type": "start", "messageId": message_id, "messageMetadata": metadata})
+        yield sse({"type": "start", "messageId": self._message_id, "messageMetadata": metadata})
         # The browser has run its tools for the earlier calls, and must not be asked again.
         client_tools, self.client_tools = self.client_tools, set()
         for event in self._earlier:

@@ -10,7 +10,9 @@ from pydantic import Field
 
 from tailrace.errors import InvalidRequest
 from tailrace.http.bodies import Body
-from tailrace.jsontext import Json, dumps
+from tailrace.jsontext import Json, dumps, plain
+
+MAX_DEPTH = 50
 
 
 class ToolShape(Body):
@@ -80,7 +82,7 @@ class Chat:
         self._replies.append(ToolMessage(text, tool_call_id=call_id, status=status))
 
     def check(self) -> None:
-        if not (self.exchanges or self.decisions):
+        if not (self.exchanges or self.decisions or self.new_results()):
             raise InvalidRequest("`messages` has no message from the user. Send at least one.")
         if self.exchanges and self.exchanges[-1].is_empty:
             raise InvalidRequest("The user's last message is empty. Send some text or a file.")
@@ -120,7 +122,16 @@ class Chat:
 
 
 def tool_call(call_id: str, name: str, arguments: object) -> ToolCall:
-    return {"id": call_id, "name": name, "args": arguments if isinstance(arguments, dict) else {}}
+    """Arguments that could not be stored are left out: the call is only history."""
+    usable = isinstance(arguments, dict) and _is_within(arguments, MAX_DEPTH)
+    return {"id": call_id, "name": name, "args": plain(arguments) if usable else {}}
+
+
+def _is_within(value: object, depth: int) -> bool:
+    if not isinstance(value, dict | list):
+        return True
+    items = value.values() if isinstance(value, dict) else value
+    return depth > 0 and all(_is_within(item, depth - 1) for item in items)
 
 
 def text_in(content: str | list[Json] | Json) -> str:
