@@ -118,7 +118,7 @@ def test_a_failure_is_a_result_for_the_caller(driver):
     assert "`task` is required" in told[1]
     assert "ZeroDivisionError" in told[2]
     assert "its state has no `messages`" in told[3]
-    assert 'own.py", line' in driver.server.log
+    assert "ZeroDivisionError: division by zero" in driver.server.log
 
 
 def test_a_users_graph_does_not_get_its_callers_context(driver):
