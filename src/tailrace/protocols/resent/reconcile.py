@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from tailrace.agents.agent import Agent
 from tailrace.agents.builtin import BuiltinAgent
 from tailrace.agents.report import describe
-from tailrace.agents.skills import LOAD_SKILL
+from tailrace.config.file import LOAD_SKILL
 from tailrace.errors import Conflict, Forbidden
 from tailrace.http.caller import Caller
 from tailrace.http.protocol import Server
