@@ -7,7 +7,8 @@ from tests.conftest import _servers
 RUNNABLES = Path(__file__).with_name("runnables.py")
 SERVED = (
     "react on_the_lane rag extract chat completion tally sourced gpt weather "
-    "odd failing asking classes configured ordering private silent echo typed optional custom functional"
+    "odd failing asking classes configured ordering private silent echo "
+    "typed optional custom functional"
 )
 
 
