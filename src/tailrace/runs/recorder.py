@@ -156,9 +156,9 @@ class Recorder(LaneHandler):
                 self._cut_short(call)
             self._account(call, None)
 
-    def on_tool_start(self, tool: Json | None, *_: Any, run_id: UUID, **span: Any) -> None:
+    def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **span: Any) -> None:
         self._halt_if_abandoned()
-        name, around = (tool or {}).get("name") or "", self._delegations.around(span)
+        name, around = (serialized or {}).get("name") or "", self._delegations.around(span)
         place, call = self._delegations.place(span), self._call_for(name, span)
         if call and not (around and around.hidden):
             self._start_tool(call, place)
@@ -178,11 +178,11 @@ class Recorder(LaneHandler):
             results = (m for m in Writes().messages_in(update) if isinstance(m, ToolMessage))
             self.results.update((result.tool_call_id, result) for result in results)
 
-    def on_chain_start(self, _: Any, state: Any = None, *, run_id: UUID, **span: Any) -> None:
+    def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: UUID, **span: Any) -> None:
         self._halt_if_abandoned()
         self._delegations.enter(run_id, span)
         if (span.get("metadata") or {}).get("langgraph_node", START) != START:
-            self._learn_from(state, self._delegations.place(span))
+            self._learn_from(inputs, self._delegations.place(span))
 
     def on_retriever_start(self, *_: Any, run_id: UUID, **span: Any) -> None:
         self._delegations.enter(run_id, span)
