@@ -8,6 +8,8 @@ from starlette.types import Scope
 
 from tailrace.jsontext import dumps, plain
 
+MAX_DEPTH = 100  # LangGraph's serializer gives up at about 250
+
 
 class Body(BaseModel):
     """A JSON body as people send it: null for an optional field, a number for an id."""
@@ -19,10 +21,18 @@ class Body(BaseModel):
     def _tidy(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
-        try:
-            return plain({name: value for name, value in data.items() if value is not None})
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
+        if _is_too_deep(data):
+            raise ValueError(f"it is nested over {MAX_DEPTH} levels deep")
+        return plain({name: value for name, value in data.items() if value is not None})
+
+
+def _is_too_deep(data: object) -> bool:
+    level: list[Any] = [data]
+    for _ in range(MAX_DEPTH):
+        inner = (v for each in level for v in (each.values() if isinstance(each, dict) else each))
+        if not (level := [value for value in inner if isinstance(value, dict | list)]):
+            return False
+    return True
 
 
 def _word(value: object) -> object:

@@ -50,6 +50,12 @@ def provider_named(text: str) -> str:
 def parse(text: str) -> ModelId:
     """`provider:name`, or a provider alone for its default."""
     provider, _, name = text.partition(":")
+    if not name and provider.strip().lower() not in (*PROVIDERS, "claude"):
+        raise ModelError(
+            f"There is no model provider called {text!r}. Write a model as provider:name, "
+            "such as anthropic:sonnet or openai:gpt-5.1.",
+            code="model_not_found",
+        )
     return ModelId(provider_named(provider), name.strip() or "default")
 
 

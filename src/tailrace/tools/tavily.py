@@ -5,13 +5,13 @@ import time
 from functools import cached_property
 from hashlib import sha256
 from json import loads
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from yarl import URL
 
 from tailrace.errors import ToolError
 from tailrace.jsontext import Json, dumps, plain
+from tailrace.tools.outgoing import proxy_for, read_up_to
 
 TIMEOUT_SECONDS = {"search": 60, "extract": 60, "crawl": 150}
 MAX_RESPONSE_BYTES = 32 * 2**20
@@ -33,7 +33,7 @@ class Tavily:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=_proxy_for(self._base_url),
+            proxy=proxy_for(URL(self._base_url).origin()),
         )
 
     async def call(self, operation: str, body: Json, key: str) -> Json:
@@ -45,11 +45,13 @@ class Tavily:
                 headers={"Authorization": f"Bearer {key}", "Content-Type": "application/json"},
                 timeout=aiohttp.ClientTimeout(total=seconds),
             ) as response:
-                data = await _read(response)
+                data = await read_up_to(response, MAX_RESPONSE_BYTES)
         except TimeoutError:
             raise ToolError(f"Tavily did not answer within {seconds} s.") from None
         except aiohttp.ClientError as error:
             raise ToolError(f"Tavily could not be reached ({type(error).__name__}).") from None
+        if len(data) > MAX_RESPONSE_BYTES:
+            raise ToolError("Tavily's answer is too large. Ask for fewer pages.")
         if response.status == 401:
             self._remember(_digest(key), refused=True, seconds=RECHECK_SECONDS)
             raise ToolError("Tavily refused the API key.")
@@ -94,21 +96,6 @@ class Tavily:
         self._verdicts[digest] = refused, time.monotonic() + seconds
         if len(self._verdicts) > REMEMBERED_KEYS:
             del self._verdicts[next(iter(self._verdicts))]
-
-
-async def _read(response: aiohttp.ClientResponse) -> bytearray:
-    data = bytearray()
-    async for chunk in response.content.iter_any():
-        data += chunk
-        if len(data) > MAX_RESPONSE_BYTES:
-            raise ToolError("Tavily's answer is too large. Ask for fewer pages.")
-    return data
-
-
-def _proxy_for(url: str) -> str | None:
-    """Once, because aiohttp's `trust_env` looks in a thread on every request."""
-    parts = urlsplit(url)
-    return None if proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
 
 
 def _digest(key: str) -> bytes:
