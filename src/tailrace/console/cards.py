@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from tailrace.agents.prompts import DENIED
 from tailrace.console.formats import indented, shortened
 from tailrace.jsontext import Json
 from tailrace.runs.closing import STAND_IN
@@ -29,7 +30,7 @@ class Card:
     name: str
     arguments: Json
     sub_agent: bool = False
-    state: Literal["running", "waiting", "done", "failed", "skipped"] = "running"
+    state: Literal["running", "waiting", "done", "failed", "denied", "skipped"] = "running"
     result: str = ""
     sources: list[Source] = field(default_factory=list)
 
@@ -49,6 +50,8 @@ class Card:
         self.state = "failed" if message.get("status") == "error" else "done"
         if (message.get("response_metadata") or {}).get(STAND_IN):
             self.state = "skipped"
+        if content == DENIED:
+            self.state = "denied"
         if isinstance(content, str) and content.startswith(("{", "[")):
             with suppress(msgspec.DecodeError, RecursionError):
                 content = msgspec.json.decode(content)

@@ -14,7 +14,7 @@ from tailrace.console import transcript
 from tailrace.console.messages import files_in, sub_agents_of
 from tailrace.console.pages import HEADERS, page
 from tailrace.console.transcript import Exchange
-from tailrace.errors import ModelError, NotFound
+from tailrace.errors import ModelError
 from tailrace.http.caller import Caller
 from tailrace.http.headers import KEY_HEADERS
 from tailrace.http.protocol import Server
@@ -22,7 +22,7 @@ from tailrace.http.uploads import file_response
 from tailrace.models.catalog import PROVIDERS
 from tailrace.runs.admission import new_id
 from tailrace.runs.request import RunOptions
-from tailrace.store import threads, turns
+from tailrace.store import threads
 
 TURNS_SHOWN = 40
 THREADS_SHOWN = 60
@@ -77,10 +77,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
     @router.get("/console/last-turn")
     async def last_turn(request: Request, thread: str) -> Response:
         key = (await server.thread_for(Caller.trusted(request), thread)).key
-        number = await database.read(turns.last_number, key)
-        exchange = await database.read(transcript.load_one, key, number)
-        if exchange is None:
-            raise NotFound("This conversation has no messages.")
+        exchange = await database.read(transcript.load_last, key)
         context: dict[str, Any] = {"sub_agents": sub_agents_of(server), "files_in": files_in}
         return await page(request, "turn.html", exchange=exchange, **context)
 

@@ -17,10 +17,12 @@ from tailrace.http.protocol import Server
 from tailrace.http.user_message import user_message
 from tailrace.models.media import IMAGES
 from tailrace.runs.request import FROM_THE_START, RunOptions, RunRequest
+from tailrace.store import threads
 from tailrace.store.runs import Run
 from tailrace.tools.web import Mode
 
 NAME = "console"
+TITLE_LENGTH = 120
 
 
 class Asking(Body):
@@ -89,7 +91,12 @@ def add_routes(router: APIRouter, server: Server) -> None:
         message = await user_message(
             server, request, agent, body.content, thread_id=body.thread_id, model=body.model or None
         )
-        return await server.stream(request, run_for(caller, body, [message]))
+        thread = caller.thread(body.thread_id)
+        is_first = await server.database.read(threads.find, thread) is None
+        response = await server.stream(request, run_for(caller, body, [message]))
+        if is_first:
+            await server.engine.change_thread(thread, title=_title_for(message))
+        return response
 
     @router.post("/console/retry")
     async def retry(request: Request, body: Asking) -> Response:
@@ -99,9 +106,11 @@ def add_routes(router: APIRouter, server: Server) -> None:
         exchanges = await server.database.read(transcript.load, thread.key)
         if not (exchanges and (last := exchanges[-1]).questions):
             raise Conflict("This conversation has no message to answer again.")
-        again = [question.model_copy(update={"id": None}) for question in last.questions]
-        start = exchanges[-2].turn.checkpoint_id if exchanges[1:] else FROM_THE_START
-        run = run_for(caller, body, again, fork_from=start)
+        *earlier, _ = (exchange.turn for exchange in exchanges)
+        brought = [m for turn in earlier if turn.number == last.turn.number for m in turn.messages]
+        again = [message.model_copy(update={"id": None}) for message in brought + last.questions]
+        ends = [turn.checkpoint_id for turn in earlier if turn.number < last.turn.number]
+        run = run_for(caller, body, again, fork_from=ends[-1] if ends else FROM_THE_START)
         run.same_content_is_retry = last.run is not None and last.run.status != "completed"
         return await server.stream(request, run)
 
@@ -111,3 +120,9 @@ def add_routes(router: APIRouter, server: Server) -> None:
         run = await server.run_for(Caller.trusted(request), run_id)
         viewed = replace(run, options=run.options | {"view": view})
         return server.rejoin(run, encoder=encoder_for(viewed))
+
+
+def _title_for(message: BaseMessage) -> str:
+    """Longer than other protocols' titles, because titles are what the console searches."""
+    text = str(message.text).strip() or ", ".join(file.name for file in files_in(message))
+    return " ".join(text[:TITLE_LENGTH].split()) + ("…" if text[TITLE_LENGTH:] else "")

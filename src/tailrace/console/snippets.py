@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote
 from uuid import uuid4
@@ -80,12 +81,11 @@ def _v3(asked: Asked) -> Call:
     }
 
 
-def _langserve(asked: Asked) -> Call:
+def _langserve(route: str, asked: Asked) -> Call:
     config = asked.wishes.config
     if asked.thread_id:
         configurable = config.get("configurable", {}) | {"thread_id": asked.thread_id}
         config = config | {"configurable": configurable}
-    route = asked.options.view.get("route", "stream_log")
     return f"/{asked.agent}/{route}", {"input": asked.graph_input, "config": config or None}
 
 
@@ -134,7 +134,7 @@ def _console(asked: Asked) -> Call:
 
 
 class Form(NamedTuple):
-    title: str
+    title: str | None  # None if it is not among the examples
     call: Callable[[Asked], Call]
     needs_chat: bool = True
 
@@ -142,23 +142,27 @@ class Form(NamedTuple):
 _FORMS = {
     "stream_agent": Form("ChatAgents", _stream_agent),
     "v3": Form("v3", _v3),
-    "langserve": Form("LangServe", _langserve, needs_chat=False),
+    "invoke": Form(None, partial(_langserve, "invoke")),
+    "stream": Form(None, partial(_langserve, "stream")),
+    "stream_events": Form(None, partial(_langserve, "stream_events")),
+    "stream_log": Form("LangServe", partial(_langserve, "stream_log"), needs_chat=False),
     "langgraph": Form("LangGraph SDK", _langgraph, needs_chat=False),
     "ag-ui": Form("AG-UI", _ag_ui),
     "ai-sdk": Form("AI SDK", _ai_sdk),
     "openai": Form("OpenAI", _openai),
-    "console": Form("Console", _console),
+    "console": Form(None, _console),
 }
 
 
 def examples(agent: Agent, base_url: str, *, token: bool, is_default: bool) -> dict[str, str]:
     """By the protocol's title. `/stream_agent` has no way to name an agent."""
     input = {"messages": [HumanMessage("Hello")]} if agent.chats else {}
-    left_out = ("console",) if is_default else ("console", "stream_agent")
     return {
         form.title: _curl(base_url, form.call(Asked(agent.name, str(uuid4()), input)), token, {})
         for name, form in _FORMS.items()
-        if name not in left_out and (agent.chats or not form.needs_chat)
+        if form.title
+        and (is_default or name != "stream_agent")
+        and (agent.chats or not form.needs_chat)
     }
 
 

@@ -8,6 +8,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from sqlalchemy import Connection
 
 from tailrace.console.cards import Card
+from tailrace.errors import NotFound
 from tailrace.runs.messages import reasoning_of
 from tailrace.store import turns, usage
 from tailrace.store.runs import Run
@@ -18,7 +19,7 @@ Part = tuple[Literal["prose", "reasoning"], str] | tuple[Literal["card"], Card]
 
 @dataclass
 class Exchange:
-    """A turn, and the last run that worked on it. An imported turn has none."""
+    """A question and its answer, with the last run that worked on it, if one did."""
 
     turn: turns.Turn
     run: Run | None
@@ -47,15 +48,21 @@ class Exchange:
 
 
 def load(connection: Connection, thread: ThreadKey) -> list[Exchange]:
-    shown = turns.transcript(connection, thread)
     last_runs = {run.turn: run for run in usage.attempts(connection, thread)}
-    return [Exchange(turn, last_runs.get(turn.number)) for turn in shown]
+    exchanges = []
+    for turn in turns.transcript(connection, thread):
+        *brought, last = turn.exchanges()
+        exchanges += [Exchange(each, None) for each in brought]
+        exchanges.append(Exchange(last, last_runs.get(turn.number)))
+    return exchanges
 
 
-def load_one(connection: Connection, thread: ThreadKey, number: int) -> Exchange | None:
-    turn = turns.find(connection, thread, number)
-    attempts = usage.attempts(connection, thread, number)
-    return turn and Exchange(turn, attempts[-1] if attempts else None)
+def load_last(connection: Connection, thread: ThreadKey) -> Exchange:
+    turn = turns.find(connection, thread, turns.last_number(connection, thread))
+    if turn is None:
+        raise NotFound("This conversation has no messages.")
+    attempts = usage.attempts(connection, thread, turn.number)
+    return Exchange(turn.exchanges()[-1], attempts[-1] if attempts else None)
 
 
 def _parts(messages: list[BaseMessage], sub_agents: Collection[str]) -> Iterator[Part]:

@@ -32,11 +32,11 @@ class Window(NamedTuple):
 
 
 WINDOWS = {
-    "1h": Window("Last hour", 120, 30, "%H:%M"),
-    "24h": Window("Last 24 hours", HOUR, 24, "%H:%M"),
-    "7d": Window("Last 7 days", 6 * HOUR, 28, "%a %H:%M"),
-    "30d": Window("Last 30 days", DAY, 30, "%d %b"),
-    "90d": Window("Last 90 days", 3 * DAY, 30, "%d %b"),
+    "1h": Window("1 hour", 120, 30, "%H:%M"),
+    "24h": Window("24 hours", HOUR, 24, "%H:%M"),
+    "7d": Window("7 days", 6 * HOUR, 28, "%a %H:%M"),
+    "30d": Window("30 days", DAY, 30, "%d %b"),
+    "90d": Window("90 days", 3 * DAY, 30, "%d %b"),
 }
 
 

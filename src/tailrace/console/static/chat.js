@@ -155,15 +155,17 @@ async function stop() {
 
 function keepUp() {
   if (followsEnd) scroller.scrollTop = scroller.scrollHeight;
-  $("#latest").hidden = followsEnd;
+  noteScroll();
 }
 
-scroller.onscroll = () => {
+function noteScroll() {
   const { scrollTop, scrollHeight, clientHeight } = scroller;
   followsEnd = scrollHeight - scrollTop - clientHeight < 8 || (followsEnd && scrollTop >= lastTop);
   lastTop = scrollTop;
   $("#latest").hidden = followsEnd;
-};
+}
+
+scroller.onscroll = noteScroll;
 const sizes = new ResizeObserver(keepUp);
 sizes.observe(turns);
 sizes.observe(scroller);
