@@ -4,7 +4,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.console.browsing import CONFIG, GRAPHS, launch, watched_page
 from tests.support.shop import Shop
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=20_000)
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tailrace.console.live_markdown import LONGEST_OPEN_BLOCK, LiveMarkdown
+from tailrace.console.live_markdown import LONGEST_OPEN_BLOCK, Drawing, LiveMarkdown
 from tailrace.console.markdown import to_html
 
 BLOCKS = [
@@ -31,7 +31,7 @@ MARKUP = [
 def drawings(text, size):
     markdown = LiveMarkdown()
     made = [markdown.add(text[at : at + size]) for at in range(0, len(text), size)]
-    return [drawing for drawing in [*made, markdown.finish()] if drawing]
+    return [drawing for drawing in [*made, markdown.finish()] if isinstance(drawing, Drawing)]
 
 
 @given(

@@ -48,8 +48,8 @@ class ConsoleEncoder(Encoder):
             if writing is None or writing[0] is not type(event):
                 return [*self._begin_part(event), *self.frames(event)]
             _, key, markdown = writing
-            drawing = markdown.add(event.text)
-            return (ndjson(("draw", key, *drawing) if drawing else ("text", key, event.text)),)
+            new = markdown.add(event.text)
+            return (ndjson(("text", key, new) if type(new) is str else ("draw", key, *new)),)
         match event:
             case MessageStarted():
                 self._parents[event.message_id] = _parent(event.place)

@@ -28,15 +28,16 @@ class Drawing(NamedTuple):
 class LiveMarkdown:
     def __init__(self) -> None:
         self._open = ""
+        self._trimmed = ""  # the white space at the end, which the last drawing left out
         self._credit = 1000
         self._stale = True
         self._gave_up = False
 
-    def add(self, text: str) -> Drawing | None:
-        """None if the text is to be appended as it is."""
+    def add(self, text: str) -> Drawing | str:
+        """A new drawing, or plain text to append to the last one."""
         if self._gave_up or len(text) > LONGEST_OPEN_BLOCK:
             self._gave_up = True  # it is rendered off the event loop, when the turn has ended
-            return None
+            return text
         self._open += text
         self._credit = min(self._credit + CREDIT_PER_CHARACTER * len(text), 2 * LONGEST_OPEN_BLOCK)
         self._stale = self._stale or _MARKUP.search(text) is not None
@@ -44,7 +45,8 @@ class LiveMarkdown:
         if (self._stale and cost <= self._credit) or len(self._open) > LONGEST_OPEN_BLOCK:
             self._credit -= cost
             return self._draw()
-        return None
+        text, self._trimmed = self._trimmed + text, ""
+        return text
 
     def finish(self) -> Drawing | None:
         return None if self._gave_up else Drawing(render(parse(self._open)), "")
@@ -52,6 +54,8 @@ class LiveMarkdown:
     def _draw(self) -> Drawing:
         tokens, lines = parse(self._open), _LINE_END.split(self._open)
         self._stale = len(lines[-1]) <= _LONGEST_LINE_MARKER
+        in_code = any(token.type == "fence" for token in tokens[-1:])
+        self._trimmed = "" if in_code else self._open[len(self._open.rstrip()) :]
         position, line = _start_of_open_block(tokens, whole_lines=len(lines) - 1)
         self._open = "\n".join(lines[line:])
         if len(self._open) > LONGEST_OPEN_BLOCK * 0.9:
