@@ -74,7 +74,7 @@ class Writes:
                     # On the graph's own object, so that it is known when it is written again.
                     item.id = item.id or str(uuid4())
                     yield message_chunk_to_message(item)
-                elif isinstance(item, dict | tuple):
+                elif isinstance(item, dict | tuple | list):  # a stored tuple is a list
                     yield from self._convert(item, may_be_old=len(items) > 1)
 
     def held_by(self, state: object) -> Iterator[BaseMessage]:
@@ -86,7 +86,7 @@ class Writes:
         if not (may_be_old and id(item) in self._converted):
             try:
                 [message] = convert_to_messages([item])
-            except (ValueError, KeyError, NotImplementedError):
+            except (ValueError, KeyError, TypeError, NotImplementedError):
                 return
             message.id = message.id or str(uuid4())
             self._converted[id(item)] = item, message
