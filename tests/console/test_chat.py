@@ -136,7 +136,7 @@ def test_retry_after_an_error_keeps_finished_tools(page, sim):
     button(page, "Retry").click()
     expect(ended(page).locator(".prose")).to_have_text("Better.")
     expect(page.locator(".card")).to_have_count(1)
-    assert len(sim.seen(marker, "tavily")) == 1
+    assert len(sim.seen(marker, service="tavily")) == 1
 
 
 def test_retry_replaces_a_finished_answer(page, sim):

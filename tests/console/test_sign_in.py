@@ -46,7 +46,7 @@ def mounted(sim, tmp_path_factory):
     try:
         with httpx.Client(base_url=url, timeout=90) as http:
             http.get("health").raise_for_status()
-            yield SimpleNamespace(url=url, http=http, data=folder / "data")
+            yield SimpleNamespace(url=url, http=http, data=folder / "data", environment={})
     finally:
         process.kill()
         process.wait()
@@ -74,8 +74,10 @@ def test_only_a_trusted_token_signs_in(page, mounted):
     expect(page).to_have_url(f"{mounted.url}console/usage?window=7d")
     [cookie] = page.context.cookies()
     assert (cookie["httpOnly"], cookie["sameSite"], cookie["path"]) == (True, "Strict", "/tools/ai")
+    page.evaluate("localStorage.setItem('tailrace.keys', '{}')")
     button(page, "Sign out").click()
     expect(page.get_by_label("Token")).to_be_visible()
+    assert page.evaluate("localStorage.length") == 0
     page.goto("docs")
     expect(page.get_by_label("Token")).to_be_visible()
 
@@ -104,9 +106,9 @@ def test_an_owner_sees_nothing_of_another_and_an_admin_sees_runs(page, mounted, 
     run = mounted.http.post("console/messages", json=body, headers=ada).headers["X-Run-Id"]
     chat = mounted.http.get(f"console?thread={thread}", headers=ada).text
     attachment = chat.partition("/console/files/")[2].partition('"')[0]
-    own = [f"{path}?thread={thread}" for path in ("", "/last-turn", "/export")]
+    own = [f"?thread={thread}", f"/export?thread={thread}", f"/files/{attachment}"]
     shared = bearer(issue(mounted, "shared"))
-    for path in *own, f"/runs/{run}", f"/runs/{run}/stream", f"/files/{attachment}":
+    for path in *own, f"/runs/{run}", f"/runs/{run}/stream", f"/runs/{run}/turn":
         replies = [mounted.http.get(f"console{path}", headers=who) for who in (ada, bo, shared, {})]
         assert [reply.status_code for reply in replies] == [200, 404, 403, 401], path
     assert mounted.http.post("console/retry", json=body, headers=bo).status_code == 404

@@ -52,11 +52,11 @@ class Card:
             self.state = "skipped"
         if content == DENIED:
             self.state = "denied"
-        if isinstance(content, str) and content.startswith(("{", "[")):
-            with suppress(msgspec.DecodeError, RecursionError):
-                content = msgspec.json.decode(content)
-        self.sources = _sources_in(content)
         text = content if isinstance(content, str) else indented(content)
+        if text.startswith(("{", "[")):
+            with suppress(ValueError, RecursionError, msgspec.DecodeError):
+                self.sources = _sources_in(msgspec.json.decode(text))
+                text = msgspec.json.format(text, indent=2)
         self.result = shortened(text, SHOWN_LENGTH)
 
 

@@ -74,10 +74,13 @@ def add_routes(router: APIRouter, server: Server) -> None:
         listed = await conversations(Caller.trusted(request), search, offset)
         return await page(request, "conversations.html", thread_id=thread, **listed)
 
-    @router.get("/console/last-turn")
-    async def last_turn(request: Request, thread: str) -> Response:
-        key = (await server.thread_for(Caller.trusted(request), thread)).key
-        exchange = await database.read(transcript.load_last, key)
+    @router.get("/console/runs/{run_id}/turn")
+    async def turn(request: Request, run_id: str) -> Response:
+        """As it stands now: a later run may have taken it over."""
+        caller = Caller.trusted(request)
+        run = await server.run_for(caller, run_id)
+        thread = await server.thread_for(caller, run.thread_id)
+        exchange = await database.read(transcript.load_one, thread.key, run.turn)
         context: dict[str, Any] = {"sub_agents": sub_agents_of(server), "files_in": files_in}
         return await page(request, "turn.html", exchange=exchange, **context)
 

@@ -1,8 +1,11 @@
 """Numbers and times as people read them."""
 
-import json
 import re
 from datetime import UTC, datetime
+
+import msgspec
+
+from tailrace.jsontext import dumps, plain
 
 NOTHING = "–"
 
@@ -38,7 +41,7 @@ def moment(at: float, pattern: str = "%Y-%m-%dT%H:%M:%SZ") -> str:
 
 
 def indented(value: object) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
+    return msgspec.json.format(dumps(plain(value)), indent=2).decode()
 
 
 def shortened(text: str, length: int) -> str:

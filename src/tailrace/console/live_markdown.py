@@ -16,7 +16,7 @@ CREDIT_PER_CHARACTER = 8  # how often, on average, a character may be rendered
 COST_OF_A_DRAWING = 40  # beyond its length, in characters
 LONGEST_OPEN_BLOCK = 4000  # bounds the time for which one drawing holds the event loop
 _MARKUP = re.compile(r"[\n*_`|)>~\\;]")
-_LINE_END = re.compile(r"\r\n?|\n")
+_LINE_START = re.compile(r"(?<=\n)|(?<=\r)(?!\n)")
 _LONGEST_LINE_MARKER = 6  # "   10." or "######": only then is a line's kind known
 
 
@@ -52,12 +52,12 @@ class LiveMarkdown:
         return None if self._gave_up else Drawing(render(parse(self._open)), "")
 
     def _draw(self) -> Drawing:
-        tokens, lines = parse(self._open), _LINE_END.split(self._open)
+        tokens, lines = parse(self._open), _LINE_START.split(self._open)
         self._stale = len(lines[-1]) <= _LONGEST_LINE_MARKER
         in_code = any(token.type == "fence" for token in tokens[-1:])
         self._trimmed = "" if in_code else self._open[len(self._open.rstrip()) :]
         position, line = _start_of_open_block(tokens, whole_lines=len(lines) - 1)
-        self._open = "\n".join(lines[line:])
+        self._open = "".join(lines[line:])
         if len(self._open) > LONGEST_OPEN_BLOCK * 0.9:
             position, self._open = len(tokens), _continuation(tokens[position:], lines[line:])
         return Drawing(render(tokens[:position]), render(tokens[position:]))
@@ -78,7 +78,7 @@ def _continuation(block: list[Token], lines: list[str]) -> str:
     first = block[0] if block else None
     if first and first.type == "fence" and len(block) == 1:
         closed = len(lines) > 1 and "".join(lines[-2:]).strip().endswith(first.markup)
-        return "" if closed else f"{lines[0][:100]}\n"
-    if first and first.type == "table_open":
-        return f"{lines[0][:500]}\n{lines[1][:500]}\n"
+        return "" if closed else f"{lines[0][:100].rstrip()}\n"
+    if first and first.type == "table_open" and len(head := "".join(lines[:2])) < 1000:
+        return head + lines[-1]  # the unfinished row comes again, rather than as two halves
     return ""

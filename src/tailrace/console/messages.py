@@ -111,7 +111,9 @@ def add_routes(router: APIRouter, server: Server) -> None:
         again = [message.model_copy(update={"id": None}) for message in brought + last.questions]
         ends = [turn.checkpoint_id for turn in earlier if turn.number < last.turn.number]
         run = run_for(caller, body, again, fork_from=ends[-1] if ends else FROM_THE_START)
-        run.same_content_is_retry = last.run is not None and last.run.status != "completed"
+        run.same_content_is_retry = bool(
+            last.run and last.run.status not in ("completed", "waiting")
+        )
         return await server.stream(request, run)
 
     @router.get("/console/runs/{run_id}/stream")

@@ -87,7 +87,8 @@ def add_routes(router: APIRouter, server: Server) -> None:
         if execution := server.engine.live.get(run.id):
             events = execution.log.events.copy()
         titles = await database.read(usage.titles, [run.id])
-        first = attempts[0] if attempts else run
+        first, agent = attempts[0] if attempts else run, server.agents.by_name.get(run.agent)
+        chats = agent is None or agent.chats
         return await page(
             request,
             "run.html",
@@ -97,7 +98,9 @@ def add_routes(router: APIRouter, server: Server) -> None:
             attempts=attempts,
             spans=await asyncio.to_thread(timeline.spans, events, sub_agents_of(server)),
             until=run.finished_at or time.time(),
-            curl=snippets.of_run(first, input, base_url(request), token=caller.has_token),
+            curl=snippets.of_run(
+                first, input, base_url(request), token=caller.has_token, chats=chats
+            ),
         )
 
 

@@ -17,6 +17,7 @@ from tailrace.jsontext import Json, plain
 from tailrace.runs.request import RunOptions, messages_in
 from tailrace.store.runs import Run
 
+NOT_KEPT = "YOUR MESSAGE"  # a stateless run leaves no record of its input
 _ROLES = {"human": "user", "ai": "assistant"}
 
 
@@ -166,12 +167,14 @@ def examples(agent: Agent, base_url: str, *, token: bool, is_default: bool) -> d
     }
 
 
-def of_run(run: Run, input: Any, base_url: str, *, token: bool) -> str | None:
+def of_run(run: Run, input: Any, base_url: str, *, token: bool, chats: bool) -> str | None:
     """Keys were never stored. The line takes those that the request had from the shell."""
     if (form := _FORMS.get(run.protocol)) is None:
         return None
     options = RunOptions.of(run)
     thread_id = None if options.stateless else run.thread_id
+    if options.stateless:
+        input = {"messages": [HumanMessage(NOT_KEPT)]} if chats else {}
     call = form.call(Asked(run.agent, thread_id, input, options, run.metadata))
     keys = {
         header: f"${service.upper()}_API_KEY"

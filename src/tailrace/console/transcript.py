@@ -57,10 +57,9 @@ def load(connection: Connection, thread: ThreadKey) -> list[Exchange]:
     return exchanges
 
 
-def load_last(connection: Connection, thread: ThreadKey) -> Exchange:
-    turn = turns.find(connection, thread, turns.last_number(connection, thread))
-    if turn is None:
-        raise NotFound("This conversation has no messages.")
+def load_one(connection: Connection, thread: ThreadKey, number: int) -> Exchange:
+    if (turn := turns.find(connection, thread, number)) is None:
+        raise NotFound("The message was withdrawn before it was answered.")
     attempts = usage.attempts(connection, thread, turn.number)
     return Exchange(turn.exchanges()[-1], attempts[-1] if attempts else None)
 

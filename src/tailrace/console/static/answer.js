@@ -5,14 +5,13 @@ import { $, parse } from "./page.js";
 const HOLDS_TEXT =
   "p, h1, h2, h3, h4, h5, h6, ul, ol, li, blockquote, div, table, tbody, tr, td, pre, pre > code";
 
-/** Resolves to whether the stream got as far as the run's end. */
+/** Resolves when the run ends, or the stream breaks off. */
 export async function draw(response, answer) {
   const painter = new Painter(answer);
   for await (const [kind, ...details] of frames(response)) {
-    if (kind === "end") return true;
+    if (kind === "end") return;
     painter[kind](...details);
   }
-  return false;
 }
 
 /** Gives new cards what the reader had opened, and the steps that only a stream tells of. */

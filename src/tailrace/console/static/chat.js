@@ -109,18 +109,19 @@ function start(path, fields) {
 
 /** Until no run works on the turn: one may follow another after a restart or an approval. */
 async function follow(turn, response) {
-  for (let pause = 250; response || turn.dataset.stream; response = null) {
+  for (let pause = 125; response || turn.dataset.stream; response = null) {
     try {
       response ??= await call(turn.dataset.stream);
       Object.assign(turn.dataset, { run: response.headers.get("X-Run-Id"), status: "running" });
-      turn.dataset.stream ??= `/api/runs/${turn.dataset.run}/stream`;
       if (stopWanted) stop();
-      if (!(await draw(response, $(".answer", turn)))) throw new Error("The stream broke off.");
+      await draw(response, $(".answer", turn));
     } catch (error) {
       if (isFinal(error)) throw error;
-      await wait((pause = Math.min(2 * pause, 5000)));
     }
+    const { run } = turn.dataset;
     turn = await reload(turn);
+    const brokeOff = turn.dataset.stream && turn.dataset.run === run;
+    if (brokeOff) await wait((pause = Math.min(2 * pause, 4000)));
   }
 }
 
@@ -128,7 +129,7 @@ async function follow(turn, response) {
 async function reload(turn) {
   for (let pause = 500; ; pause = Math.min(2 * pause, 5000)) {
     try {
-      const stored = (await fragment("/console/last-turn", { query: { thread } })).firstElementChild;
+      const stored = (await fragment(`/console/runs/${turn.dataset.run}/turn`)).firstElementChild;
       for (const card of stored.querySelectorAll(".card")) {
         const old = cardIn(turn, card.dataset.call);
         if (old && !stored.dataset.stream) inherit(card, old);

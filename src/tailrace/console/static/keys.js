@@ -1,10 +1,9 @@
 // Providers' keys. They are kept in this browser, and sent as headers with each message.
 
-import { $, ask, onActions } from "./page.js";
+import { $, STORED_KEYS, ask, onActions } from "./page.js";
 
-const STORED_AS = "tailrace.keys";
 const fields = [...document.querySelectorAll("#keys input")];
-const stored = () => JSON.parse(localStorage.getItem(STORED_AS)) ?? {};
+const stored = () => JSON.parse(localStorage.getItem(STORED_KEYS)) ?? {};
 
 export function keyHeaders() {
   const keys = stored();
@@ -22,7 +21,7 @@ export async function editKeys() {
   for (const field of fields) field.value = stored()[field.name] ?? "";
   if (!(await ask($("#keys")))) return;
   const keys = Object.fromEntries(fields.map((field) => [field.name, field.value.trim()]));
-  localStorage.setItem(STORED_AS, JSON.stringify(keys));
+  localStorage.setItem(STORED_KEYS, JSON.stringify(keys));
   dispatchEvent(new Event("keyschange"));
 }
 

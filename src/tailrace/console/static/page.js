@@ -1,6 +1,7 @@
 // What every page's script uses: the DOM, the server, and telling the user.
 
 export const root = document.documentElement.dataset.root;
+export const STORED_KEYS = "tailrace.keys";
 export const $ = (selector, within = document) => within.querySelector(selector);
 
 /** Only for HTML from this server, which has escaped all text in it. */

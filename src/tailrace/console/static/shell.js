@@ -1,4 +1,4 @@
-import { $, copy, onActions } from "./page.js";
+import { $, STORED_KEYS, copy, onActions } from "./page.js";
 
 const html = document.documentElement;
 
@@ -20,6 +20,12 @@ onActions({
     html.dataset.theme = (html.dataset.theme || preferred) === "dark" ? "light" : "dark";
     localStorage.setItem("tailrace.theme", html.dataset.theme);
   },
+});
+
+// Whoever signs in next must not inherit them.
+$("#sign-out")?.addEventListener("submit", () => {
+  localStorage.removeItem(STORED_KEYS);
+  sessionStorage.clear();
 });
 
 addEventListener("keydown", ({ key }) => key === "Escape" && menuIsOpen() && showMenu(false));
