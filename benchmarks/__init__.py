@@ -1,0 +1,1 @@
+"""Measures real server processes against the provider simulator: `python -m benchmarks`."""
