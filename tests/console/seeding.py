@@ -43,7 +43,7 @@ def random_runs(count, days, **fields):
         model = chance.choice(MODELS)
         yield finished_run(
             number,
-            age=chance.uniform(0, days * 86400),
+            age=days * 86400 * (1 - (number + chance.random()) / count),
             took=chance.lognormvariate(1, 0.6),
             agent=chance.choice(["agent", "agent", "support"]),
             model=model,

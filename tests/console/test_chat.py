@@ -230,6 +230,35 @@ def test_a_missing_key_is_asked_for_and_stays_in_the_browser(page, console, sim)
     assert console.files_containing("gsk-from-the-browser") == []
 
 
+def test_a_server_with_no_keys_chats_with_the_first_that_is_entered(browser, serve, sim):
+    services = "ANTHROPIC", "OPENAI", "GROQ", "TAVILY"
+    server = serve(env={f"{service}_API_KEY": None for service in services})
+    with watched_page(browser, server.url) as page:
+        page.goto("/")
+        say(page, marker := new_id())
+        page.get_by_role("dialog").get_by_label("OpenAI").fill("sk-entered")
+        button(page.get_by_role("dialog"), "Save").click()
+        ended(page)
+        expect(page.get_by_text("the agent cannot search the web")).to_be_visible()
+    assert [(seen.service, seen.key) for seen in sim.seen(marker)] == [("responses", "sk-entered")]
+
+
+def test_a_long_answer_is_followed_until_the_reader_scrolls_up(page, sim):
+    text = "".join(f"- item {n}\n" for n in range(1500))
+    page.goto("/console")
+    say(page, script(Reply(text, gate=(gate := new_id()), pause_at=3000)))
+    expect(page.locator(".answer").get_by_text("item 999")).to_be_in_viewport()
+    page.locator("#scroller").hover()
+    page.mouse.wheel(0, -2000)
+    expect(button(page, "Go to the latest")).to_be_visible()
+    sim.release(gate)
+    items = ended(page).locator("ul > li")
+    expect(items).to_have_count(1500)
+    expect(items.last).not_to_be_in_viewport()
+    button(page, "Go to the latest").click()
+    expect(items.last).to_be_in_viewport()
+
+
 def test_any_model_can_be_named(page):
     page.goto("/console")
     page.get_by_label("Model", exact=True).select_option("other")

@@ -81,7 +81,7 @@ class ConsoleEncoder(Encoder):
             card = Card(event.call_id, event.name, event.arguments, event.name in self._sub_agents)
             self._cards[event.call_id] = card
             return card
-        card = self._cards.pop(event.call_id, None) or Card(event.call_id, event.name, {})
+        card = self._cards.pop(event.call_id, Card(event.call_id, event.name, {}))
         if event.paused:
             card.state = "waiting"
         else:

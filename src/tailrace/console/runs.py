@@ -14,6 +14,7 @@ from tailrace.console.pages import base_url, page
 from tailrace.events import Event, Outcome
 from tailrace.http.caller import Caller
 from tailrace.http.protocol import Server
+from tailrace.jsontext import Json
 from tailrace.store import logs, runs, usage
 from tailrace.store.runs import Run, Status
 from tailrace.store.values import load_value
@@ -50,7 +51,7 @@ class Filters(Scope):
         return tag | ({"user_id": self.user.strip()} if self.user.strip() else {})
 
 
-async def filter_choices(server: Server, caller: Caller) -> dict[str, list[str]]:
+async def filter_choices(server: Server, caller: Caller) -> Json:
     return {
         "agents": [name for name in server.agents.by_name if caller.may_use(name)],
         "models": await server.database.read(usage.recent_models, Scope().columns(caller)),

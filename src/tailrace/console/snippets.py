@@ -190,6 +190,7 @@ def _curl(base_url: str, call: Call, token: bool, keys: dict[str, str]) -> str:
     if token or path.startswith("/v3/"):
         headers["Authorization"] = "Bearer $TAILRACE_TOKEN"
     data = indented({name: value for name, value in body.items() if value is not None})
+    data = data.replace("\n", "\n  ")
     lines = [f"curl -N {shlex.quote(base_url + path)}"]
     lines += [f'-H "{name}: {value}"' for name, value in headers.items()]
     return " \\\n  ".join([*lines, f"-d {shlex.quote(data)}"])

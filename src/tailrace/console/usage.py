@@ -92,7 +92,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
             usage.tally, choice.columns(caller), since=since, period=window.period
         )
         report = await asyncio.to_thread(_report, tallies, window, since, choice.by)
-        choices: dict[str, Any] = await filter_choices(server, caller)
+        choices = await filter_choices(server, caller)
         return await page(
             request, "usage.html", filters=choice, windows=WINDOWS, **report, **choices
         )
