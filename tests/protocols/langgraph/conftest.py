@@ -3,7 +3,6 @@ from pathlib import Path
 import pytest
 from langgraph_sdk import get_sync_client
 
-from tests.conftest import _servers
 from tests.support.shop import Shop
 
 CONFIG = """
@@ -46,12 +45,6 @@ def server(serve_for_session, shop):
         "graphs.py": (Path(__file__).parent / "graphs.py").read_text(),
     }
     return serve_for_session(files=files, env={"SHOP_URL": shop.url})
-
-
-@pytest.fixture(scope="session")
-def serve_for_session(sim, tmp_path_factory):
-    with _servers(sim, tmp_path_factory) as serve:
-        yield serve
 
 
 @pytest.fixture(scope="session")
