@@ -1,25 +1,18 @@
-"""The built-in agent: LangChain's ReAct loop, with its model and tools chosen per run."""
+"""The built-in agent: a ReAct loop, with its model and tools chosen per run."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Any, Literal
-
-from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware
-from langchain_core.language_models import GenericFakeChatModel
-from langgraph.pregel import Pregel
+from typing import Literal
 
 from tailrace.agents import prompts
 from tailrace.agents.agent import Agent, AgentOptions, RunScope, Secrets
 from tailrace.agents.client_tools import client_tools
-from tailrace.agents.memory import State
-from tailrace.agents.model_step import call_model
+from tailrace.agents.loop import build_graph
 from tailrace.agents.session import Session
 from tailrace.agents.skills import offer_skills, warn_of_unpublished
 from tailrace.agents.sub_agents import sub_agent_tools
-from tailrace.agents.tool_step import call_tool
 from tailrace.config import AgentConfig, Config, Settings
 from tailrace.models.catalog import ModelId, parse
 from tailrace.models.pool import Models
@@ -28,8 +21,6 @@ from tailrace.tools.outgoing import Outgoing
 from tailrace.tools.tavily import Tavily
 from tailrace.tools.toolbox import Toolbox
 from tailrace.tools.web import DEPTHS, Web
-
-QUESTION_LENGTH = 2000
 
 
 @dataclass(frozen=True)
@@ -52,18 +43,6 @@ class Resources:
         await self.database.close()
 
 
-class Steps(AgentMiddleware[State, Session, Any]):
-    """Only `wrap_*` hooks: any other adds a node, and so a checkpoint, to every step."""
-
-    state_schema = State
-
-    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
-        return await call_model(request, handler)
-
-    async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
-        return await call_tool(request, handler)
-
-
 class BuiltinAgent:
     chats = True
     recovery: Literal["journal", "checkpoint", "none"] = "journal"
@@ -76,10 +55,7 @@ class BuiltinAgent:
         resources.cleanup.push_async_callback(self.toolbox.close)
         self.sub_agents: list[Agent] = []
         self.resources = resources
-        never_called = GenericFakeChatModel(messages=iter(()))
-        self.graph: Pregel[Any, Any, Any, Any] = create_agent(
-            never_called, middleware=[Steps()], context_schema=Session
-        )
+        self.graph = build_graph()
 
     def find_sub_agents(self, agents: Mapping[str, Agent]) -> None:
         self.resources.config.check_references(agents)
@@ -126,7 +102,10 @@ class BuiltinAgent:
             if options.instructions:
                 session.instructions.append(options.instructions)
             session.instructions.append(f"Today is {date.today():%A, %d %B %Y}.")
-            yield session
+            try:
+                yield session
+            finally:
+                vars(session).clear()  # a pooled connection's context may keep it, and its keys
 
     async def _session(self, scope: RunScope) -> Session:
         # A sub-agent is asked for its caller's model, which it uses only if it has none.
@@ -145,8 +124,7 @@ class BuiltinAgent:
 
     def _offer_web(self, session: Session) -> None:
         async def summarise(content: str) -> str:
-            question = session.question[:QUESTION_LENGTH]
-            instructions = prompts.READ_FOR_QUESTION.format(question=question)
+            instructions = prompts.READ_FOR_QUESTION.format(question=session.question)
             return await session.condenser.condense(instructions, content)
 
         mode, resources = session.scope.options.mode, self.resources

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
-from langchain.agents import AgentState
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langgraph.graph import MessagesState
 
 from tailrace.agents import prompts
 from tailrace.agents.condense import Condenser
@@ -20,7 +20,7 @@ class Summary(TypedDict):
     through: str | None  # the id of the last message that it covers
 
 
-class State(AgentState[None]):
+class State(MessagesState):
     summary: NotRequired[Summary]
 
 

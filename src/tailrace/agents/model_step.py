@@ -1,63 +1,54 @@
 """One call of the built-in agent's model."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any, cast
+from typing import Any
 
-from langchain.agents.middleware import ExtendedModelResponse, ModelRequest, ModelResponse
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
-from langgraph.types import Command
+from langchain_core.runnables import Runnable
+from langgraph.runtime import Runtime
 
 from tailrace.agents.attachments import has_earlier_files, with_file_contents
 from tailrace.agents.memory import Memory, State
 from tailrace.agents.session import Session
 from tailrace.errors import ModelError, TailraceError
-from tailrace.jsontext import plain
+from tailrace.jsontext import Json, plain
 from tailrace.models import failures, history
 from tailrace.models.base import Tuning
 from tailrace.models.catalog import PROVIDERS
 
-Call = Callable[[ModelRequest[Session]], Awaitable[ModelResponse[Any]]]
 SUMMARIES_PER_STEP = 3
 
 
-async def call_model(
-    request: ModelRequest[Session], call: Call
-) -> ModelResponse[Any] | ExtendedModelResponse[Any]:
-    session = request.runtime.context
-    summary = cast(State, request.state).get("summary")
-    memory = Memory(request.messages, summary)
-    last_step = _steps_taken(request.messages) + 1 >= session.max_steps
+async def call_model(state: State, runtime: Runtime[Session]) -> Json:
+    session, summary = runtime.context, state.get("summary")
+    memory = Memory(state["messages"], summary)
+    last_step = _steps_taken(state["messages"]) + 1 >= session.max_steps
     try:
-        response = await _call_within_window(_prepared(request, last_step), call, memory)
+        answer = await _call_within_window(_prepared(session, last_step), session, memory)
     except ModelError as error:
         # LangGraph stores a step's error, and a provider may quote the key in it.
         message = session.scope.secrets.redact(error.message)
         raise ModelError(message, code=error.code, retry_after=error.retry_after) from None
-    _check(cast(AIMessage, response.result[0]), session, last_step)
-    if memory.summary is summary or memory.summary is None:
-        return response
-    return ExtendedModelResponse(response, Command(update={"summary": memory.summary}))
+    _check(answer, session, last_step)
+    update = {"messages": [answer]}
+    return update if memory.summary in (summary, None) else update | {"summary": memory.summary}
 
 
-def _prepared(request: ModelRequest[Session], last_step: bool) -> ModelRequest[Session]:
-    session = request.runtime.context
-    options = session.scope.options
-    return request.override(
-        model=session.model,
-        system_message=SystemMessage("\n\n".join(session.instructions)),
-        tools=[tool.schema for tool in session.tools.values()],
-        tool_choice=session.model.no_more_tools() if last_step else None,
-        model_settings=session.model.call_options(
-            Tuning(options.reasoning_effort, options.verbosity)
-        ),
-    )
+def _prepared(session: Session, last_step: bool) -> Runnable[Any, AIMessage]:
+    asked, model = session.scope.options, session.model
+    options = model.call_options(Tuning(asked.reasoning_effort, asked.verbosity))
+    if not session.tools:
+        return model.bind(**options)
+    schemas = [tool.schema for tool in session.tools.values()]
+    choice = model.no_more_tools() if last_step else None
+    return model.bind_tools(schemas, tool_choice=choice, **options)
 
 
 async def _call_within_window(
-    request: ModelRequest[Session], call: Call, memory: Memory
-) -> ModelResponse[Any]:
-    session = request.runtime.context
+    model: Runnable[Any, AIMessage], session: Session, memory: Memory
+) -> AIMessage:
+    instructions = SystemMessage("\n\n".join(session.instructions), id=None)
     if memory.overflows(session.context_window):
         await memory.shrink(session.condenser)
     summaries, earlier_files = 0, True
@@ -65,7 +56,7 @@ async def _call_within_window(
         shown = history.portable(memory.shown(), session.model_id)
         messages = await with_file_contents(shown, session, earlier_files=earlier_files)
         try:
-            return await call(request.override(messages=messages))
+            return await model.ainvoke([instructions, *messages])
         except Exception as error:
             failure = failures.explain(error, PROVIDERS[session.model_id.provider])
         # One corrupt image, or a local model without vision, must not break every later turn.

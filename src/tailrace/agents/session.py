@@ -13,7 +13,7 @@ from tailrace.tools.tool import Tool
 
 @dataclass(repr=False)
 class Session:
-    """The graph is compiled once. Its middleware finds this in the run-time context."""
+    """The graph is compiled once. Its nodes find this in the run-time context."""
 
     scope: RunScope
     database: Database
@@ -24,7 +24,7 @@ class Session:
     instructions: list[str] = field(default_factory=list)
     tools: dict[str, Tool] = field(default_factory=dict)
     hidden: list[str] = field(default_factory=list)  # what no tool's result may show
-    question: str = ""  # the user's latest message
+    question: str = ""  # the start of the user's latest message
 
     @property
     def condenser(self) -> Condenser:

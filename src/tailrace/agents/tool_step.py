@@ -3,14 +3,14 @@
 import logging
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import Any, cast
+from typing import Any, TypedDict
 
 import msgspec
-from langchain.agents.middleware import ToolCallRequest
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
-from langgraph.types import Command, interrupt
+from langgraph.runtime import Runtime
+from langgraph.types import interrupt
 
 from tailrace.agents import prompts
 from tailrace.agents.session import Session
@@ -19,29 +19,33 @@ from tailrace.jsontext import Json, plain, well_formed
 from tailrace.tools.filling import as_text
 from tailrace.tools.tool import Tool
 
-Call = Callable[[ToolCallRequest], Awaitable[ToolMessage | Command[Any]]]
 MAX_RESULT_LENGTH = 200_000
 _PAUSED = b"paused"
 logger = logging.getLogger(__name__)
 
 
-async def call_tool(request: ToolCallRequest, call: Call) -> ToolMessage | Command[Any]:
-    session = cast(Session, request.runtime.context)
-    asked = request.tool_call
+class ToolTask(TypedDict):
+    tool_call: ToolCall
+    question: str
+
+
+async def call_tool(state: ToolTask, runtime: Runtime[Session]) -> Json:
+    runtime.context.question = state["question"]
+    # A task keeps its id when its step is run again. A provider's call ids alone may repeat.
+    task, asked = runtime.execution_info, state["tool_call"]
+    entry = f"{task.task_id if task else ''} {asked['id']}"
+    return {"messages": [await _result_of(asked, runtime.context, entry)]}
+
+
+async def _result_of(asked: ToolCall, session: Session, entry: str) -> ToolMessage:
     tool = session.tools.get(asked["name"])
     if tool is None:
         offered = ", ".join(session.tools) or "none"
-        return _refusal(request, f"There is no such tool. The tools are: {offered}.")
+        return _refusal(asked, f"There is no such tool. The tools are: {offered}.")
     if tool.run is None:
-        return _clients_result(request, _pause("client_tool", request))
-    if tool.approval and _pause("approval", request) is not True:
-        return _refusal(request, prompts.DENIED)
-    session.question = next(
-        (str(m.text) for m in reversed(request.state["messages"]) if m.type == "human"), ""
-    )
-    # A task keeps its id when its step is run again. A provider's call ids alone may repeat.
-    task = request.runtime.execution_info
-    entry = f"{task.task_id if task else ''} {asked['id']}"
+        return _clients_result(asked, _pause("client_tool", asked))
+    if tool.approval and _pause("approval", asked) is not True:
+        return _refusal(asked, prompts.DENIED)
     runnable = _Runnable(
         name=tool.name,
         description=tool.description,
@@ -49,7 +53,8 @@ async def call_tool(request: ToolCallRequest, call: Call) -> ToolMessage | Comma
         handle_tool_error=True,
         attempt=lambda: _attempt_once(tool, asked["args"], session, entry),
     )
-    return await call(request.override(tool=runnable))
+    result: ToolMessage = await runnable.ainvoke(asked)
+    return result
 
 
 class _Runnable(BaseTool):
@@ -116,21 +121,18 @@ def _shortened(text: str) -> str:
     return f"{text[:MAX_RESULT_LENGTH]}\n[The rest, past {MAX_RESULT_LENGTH} characters, is cut.]"
 
 
-def _pause(kind: str, request: ToolCallRequest) -> object:
+def _pause(kind: str, asked: ToolCall) -> object:
     """Ends the run as waiting. In the run that goes on from here, it gives the client's answer."""
-    asked = request.tool_call
     pending = {"call_id": asked["id"], "tool": asked["name"], "arguments": asked["args"]}
     return interrupt({"type": kind} | pending)
 
 
-def _clients_result(request: ToolCallRequest, answer: object) -> ToolMessage:
+def _clients_result(asked: ToolCall, answer: object) -> ToolMessage:
     if isinstance(answer, bool):
-        return _refusal(request, prompts.NO_RESULT if answer else prompts.DENIED)
-    asked = request.tool_call
+        return _refusal(asked, prompts.NO_RESULT if answer else prompts.DENIED)
     text = _shortened(as_text(plain(answer))) or "(empty)"
     return ToolMessage(text, tool_call_id=asked["id"], name=asked["name"])
 
 
-def _refusal(request: ToolCallRequest, text: str) -> ToolMessage:
-    asked = request.tool_call
+def _refusal(asked: ToolCall, text: str) -> ToolMessage:
     return ToolMessage(text, tool_call_id=asked["id"], name=asked["name"], status="error")

@@ -34,7 +34,8 @@ class RunStream(Response):
         watcher = asyncio.create_task(self._watch(receive))
         self._schedule_beat()
         try:
-            await self._stream(scope, receive, send)
+            # In a task of its own, or each token would wake every middleware's frame too.
+            await asyncio.create_task(self._stream(scope, receive, send))
         finally:
             self._timer.cancel()
             watcher.cancel()

@@ -20,6 +20,8 @@ CUT_SHORT = "cut_short"  # a key of a message's `response_metadata`
 WRITTEN_BY = "written_by"  # another: the model, as `provider:name`
 CUT_SHORT_NOTE = "\n\n[This answer was cut short.]"
 NO_RESULT = "This call has no result."
+# Without an id: with a new one at every call, a span's input would store each answer again.
+_BLANK_ANSWER = AIMessage("", id=None)
 _ACCEPTED_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
 
 
@@ -98,8 +100,7 @@ def _as_text(message: AIMessage, call_ids: list[str]) -> AIMessage:
     text = str(message.text)
     text = text + CUT_SHORT_NOTE * is_cut_short(message) if text.strip() else ""
     calls = [{**call, "id": id} for call, id in zip(message.tool_calls, call_ids, strict=True)]
-    # With a new id at every call, a span's input would store each earlier answer again.
-    return AIMessage(text, tool_calls=calls, id=None)
+    return _BLANK_ANSWER.model_copy(update={"content": text, "tool_calls": calls})
 
 
 def _usable_id(call_id: str, used: set[str]) -> str:

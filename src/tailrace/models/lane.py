@@ -5,6 +5,7 @@ The lane holds plain deltas back from them, and hands them over as one merged fr
 build the same message as ever from a handful of frames.
 """
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
 from typing import Any, Protocol
@@ -47,8 +48,10 @@ async def divert(response: Any) -> None:
     async def read() -> AsyncIterator[bytes]:
         del response.aiter_bytes
         chunks = response.aiter_bytes()
+        chunks = filtered(chunks, *lane) if lane else chunks
         try:
-            async for chunk in filtered(chunks, *lane) if lane else chunks:
+            # In a task of its own, or each token would wake all of the SDK's frames above this.
+            while (chunk := await asyncio.ensure_future(anext(chunks, None))) is not None:
                 yield chunk
         finally:
             await response.aclose()  # Groq's SDK would let a stopped answer run on

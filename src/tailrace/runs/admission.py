@@ -12,7 +12,7 @@ from uuid_utils import uuid7
 from tailrace.errors import Conflict, InvalidRequest, RateLimited
 from tailrace.jsontext import plain
 from tailrace.runs.request import RunRequest, messages_in
-from tailrace.store import checkpoints, runs, threads, turns
+from tailrace.store import checkpoints, files, runs, threads, turns
 from tailrace.store.outbox import Outbox, write_rows
 from tailrace.store.runs import Run, Stop
 from tailrace.store.values import Packer, encode
@@ -224,3 +224,5 @@ class Admission:
         outbox.add(turns.ADD, run.thread.columns | turn | turns.contents(packer, self._messages))
         write_rows(connection, outbox.peek()[0])
         runs.add(connection, run)
+        for file, data in self._request.files:
+            files.add(connection, file, data)

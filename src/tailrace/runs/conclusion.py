@@ -1,5 +1,6 @@
 """The one transaction that ends a run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from sqlalchemy import Connection
 from tailrace.events import ApprovalRequested, Event, MessageStarted, ModelCalled, RunFinished
 from tailrace.jsontext import Json
 from tailrace.models.prices import cost_of
+from tailrace.runs.watcher import Watcher
 from tailrace.runs.writer import RunLost
 from tailrace.store import checkpoints, logs, runs, threads, turns
 from tailrace.store.outbox import Row, write_rows
@@ -25,6 +27,7 @@ class Conclusion:
     paged: bool
     delivered: bool
     stateless: bool
+    watchers: Sequence[Watcher]
     turn: Json | None = None  # its new columns
     discards: bool = False
     discard_from: str | None = None  # a checkpoint's id
@@ -54,6 +57,8 @@ class Conclusion:
                 self._return_to_branch(connection)
         if self.recovery and not self._has_next_attempt(connection):
             runs.add(connection, self.recovery)
+        for watcher in self.watchers:
+            watcher.run_ending(connection, run)
         return replace(run, **changes)
 
     def _return_to_branch(self, connection: Connection) -> None:

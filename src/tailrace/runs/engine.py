@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 from weakref import WeakSet
 
@@ -19,6 +19,7 @@ from tailrace.runs.news import News
 from tailrace.runs.reader import Reader
 from tailrace.runs.request import RunRequest
 from tailrace.runs.turn import UNKNOWN
+from tailrace.runs.watcher import Watcher, logging_failure
 from tailrace.store import Database, runs, threads
 from tailrace.store.runs import Run, Signals, Stop
 from tailrace.store.statements import ThreadKey
@@ -26,22 +27,6 @@ from tailrace.store.statements import ThreadKey
 CONCLUSION_SECONDS = 5
 SHUTDOWN_POLL_SECONDS = 0.05
 logger = logging.getLogger(__name__)
-
-
-class Watcher:
-    """Keeps something outside the engine and the database in step with them."""
-
-    def live_runs_changed(self, count: int) -> None:
-        pass
-
-    async def run_finished(self, run: Run) -> None:
-        """The run is committed. Its readers get the last event when this returns."""
-
-    async def thread_changed(self, thread: ThreadKey) -> None:
-        """Its title or metadata has."""
-
-    def deleting(self, thread: ThreadKey) -> AbstractAsyncContextManager[None]:
-        return nullcontext()
 
 
 class Engine:
@@ -76,7 +61,7 @@ class Engine:
         )
         self._admitting += 1
         try:
-            admitted = await self.database.write(admission.decide)
+            admitted = await self.database.write_unsynced(admission.decide)
         finally:
             self._admitting -= 1
         run = admitted.run
@@ -117,8 +102,11 @@ class Engine:
 
     async def change_thread(self, thread: ThreadKey, **changes: Any) -> None:
         await self.database.write(threads.touch, thread, **changes)
+        await self.thread_changed(thread)
+
+    async def thread_changed(self, thread: ThreadKey) -> None:
         for watcher in self.watchers:
-            await _logging_failure(watcher.thread_changed(thread))
+            await logging_failure(watcher.thread_changed(thread))
 
     async def delete_thread(self, thread: ThreadKey) -> None:
         async with AsyncExitStack() as stack:
@@ -167,7 +155,7 @@ class Engine:
         try:
             await self._wait_for_turn(execution)
             await execution.work()
-            await execution.conclude(self._tell_watchers)
+            await execution.conclude(self.watchers)
             for reader in [*execution.audience.readers]:
                 if isinstance(reader, Reader):
                     reader.let_go()
@@ -207,10 +195,6 @@ class Engine:
     def _is_idle(self) -> bool:
         return not (self._tasks or self._admitting)
 
-    async def _tell_watchers(self, run: Run) -> None:
-        for watcher in self.watchers:
-            await _logging_failure(watcher.run_finished(run))
-
     def _is_stopping(self, run_id: str) -> bool:
         execution = self.live.get(run_id)
         return bool(
@@ -232,10 +216,3 @@ async def _until(condition: Callable[[], bool], seconds: float) -> None:
         if condition():
             return
         await asyncio.sleep(SHUTDOWN_POLL_SECONDS)
-
-
-async def _logging_failure(job: Coroutine[Any, Any, None]) -> None:
-    try:
-        await job
-    except Exception:
-        logger.exception("A change is stored, but what follows from it failed")

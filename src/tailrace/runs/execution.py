@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Sequence
 from typing import Any
 
 from tailrace.agents.agent import Agent, RunScope, Secrets
@@ -20,6 +20,7 @@ from tailrace.runs.log import Log
 from tailrace.runs.recorder import Recorder
 from tailrace.runs.request import RunOptions
 from tailrace.runs.turn import UNKNOWN, Turn
+from tailrace.runs.watcher import Watcher, logging_failure
 from tailrace.runs.writer import RunLost, RunWriter
 from tailrace.store import Database, turns
 from tailrace.store.journal import Journal
@@ -103,7 +104,7 @@ class Execution:
             if not graph.done():
                 await asyncio.wait([graph], timeout=CANCEL_PATIENCE_SECONDS)
 
-    async def conclude(self, on_stored: Callable[[Run], Awaitable[None]]) -> None:
+    async def conclude(self, watchers: Sequence[Watcher]) -> None:
         """Commit the turn, and only then log the last event. It keeps trying until it can."""
         assert self.ending
         if self.log.ended:
@@ -112,7 +113,7 @@ class Execution:
         finished = self._last_event(self.ending)
         while True:
             try:
-                self.run = await self._store(self.ending, finished)
+                self.run = await self._store(self.ending, finished, watchers)
                 break
             except RunLost:
                 self._publish(self._last_event(endings.INTERRUPTED))
@@ -122,7 +123,8 @@ class Execution:
                     self.ending = endings.failed(Failure(error.code, error.message))
                     self._publish(finished := self._last_event(self.ending))
                 await asyncio.sleep(STORAGE_RETRY_SECONDS)
-        await on_stored(self.run)
+        for watcher in watchers:
+            await logging_failure(watcher.run_finished(self.run))
         self._publish(finished)
 
     async def _run_graph(self) -> None:
@@ -156,7 +158,9 @@ class Execution:
         if not self.log.ended:
             self.log.append(finished)
 
-    async def _store(self, ending: Ending, finished: RunFinished) -> Run:
+    async def _store(
+        self, ending: Ending, finished: RunFinished, watchers: Sequence[Watcher]
+    ) -> Run:
         stateless = self.options.stateless
         turn = None if stateless or ending.discards else await self._settle_turn(ending)
         discard_from = await self.turn.first_checkpoint() if ending.discards else None
@@ -170,6 +174,7 @@ class Execution:
             paged=self.writer.paged > 0,
             delivered=self.audience.present,
             stateless=stateless,
+            watchers=watchers,
             turn=turn and turn | {"ended_at": finished.at},
             discards=ending.discards,
             discard_from=discard_from,

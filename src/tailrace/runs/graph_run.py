@@ -1,7 +1,8 @@
 """Runs an agent's graph once, and passes all that it reports to the recorder."""
 
 import logging
-from contextlib import aclosing
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any, cast
 from uuid import UUID
 
@@ -49,8 +50,8 @@ async def run_graph(
             interrupt_after=options.interrupt_after,
         )
         # Nothing in this loop may await: text on the fast lane would overtake these events.
-        async with aclosing(stream):
-            async for namespace, mode, data in stream:
+        async with _released(stream) as items:
+            async for namespace, mode, data in items:
                 if mode == "updates":
                     recorder.take_update(namespace, data)
                 if mode == "custom":
@@ -61,6 +62,29 @@ async def run_graph(
                     results.take(mode, data)
     results.finish()
     spans.finish()
+
+
+@asynccontextmanager
+async def _released(stream: Any) -> AsyncIterator[AsyncIterator[Any]]:
+    """Close a graph's stream, and free the run's state at once.
+
+    LangGraph's loop refers to itself, so it would keep the thread's messages until the next full
+    collection, which counts objects and not megabytes.
+    """
+    loop = None
+
+    async def items() -> AsyncIterator[Any]:
+        nonlocal loop
+        async for item in stream:
+            loop = loop or stream.ag_frame.f_locals.get("loop")
+            yield item
+
+    try:
+        yield items()
+    finally:
+        await stream.aclose()
+    if loop:
+        vars(loop).clear()
 
 
 def describe(error: BaseException, run_id: str) -> Failure:

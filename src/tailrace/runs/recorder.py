@@ -76,6 +76,7 @@ class Recorder(LaneHandler):
     def close(self) -> None:
         """A sync node cannot be cancelled, and may report long after its run has ended."""
         self._log = None
+        self._unwritten = Unwritten()
 
     def silence(self, now: float) -> float:
         """For how long the quietest model call has given no sign of life."""

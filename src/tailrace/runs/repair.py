@@ -5,11 +5,12 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import LastValue
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import END
 from langgraph.pregel import Pregel
 
-from tailrace.runs.request import messages_in
+from tailrace.runs.messages import Writes
 from tailrace.runs.unwritten import is_aside
 from tailrace.store.checkpointer import Checkpointer
 
@@ -31,8 +32,11 @@ async def repair(
     marked: RunnableConfig = {**config, "metadata": {**config["metadata"], REPAIR: True}}
     ended = await graph.aupdate_state(marked, None, as_node=END)
     marked["configurable"] = config["configurable"] | ended["configurable"]
-    if missing := _missing(turn, messages_in((await graph.aget_state(marked)).values)):
-        await saver.aput_writes(ended, [("messages", missing)], _NO_TASK)
+    state = (await graph.aget_state(marked)).values
+    if missing := _missing(turn, [*Writes().held_by(state)]):
+        has_no_reducer = isinstance(graph.channels["messages"], LastValue)
+        kept = state.get("messages", []) if has_no_reducer else []
+        await saver.aput_writes(ended, [("messages", [*kept, *missing])], _NO_TASK)
         await graph.aupdate_state(marked, None, as_node=END)
 
 
@@ -48,6 +52,14 @@ def _missing(turn: Sequence[BaseMessage], state: Sequence[BaseMessage]) -> list[
     if not present:
         return list(turn)
     since = state[positions[turn[present[-1]].id] :]
-    answered = {m.tool_call_id for m in since if isinstance(m, ToolMessage)}
+    held = set(map(_gist, since))
     later = turn[present[-1] + 1 :]
-    return [m for m in later if not (isinstance(m, ToolMessage) and m.tool_call_id in answered)]
+    return [m for m in later if m.type == "human" or _gist(m) not in held]
+
+
+def _gist(message: BaseMessage) -> object:
+    """The state may have a message under another id, or under none, as a tuple."""
+    if isinstance(message, ToolMessage):
+        return message.tool_call_id
+    calls = getattr(message, "tool_calls", ())
+    return message.type, message.text.strip(), *(call["id"] for call in calls)

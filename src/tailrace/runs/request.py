@@ -11,6 +11,7 @@ from langgraph.types import Command
 from tailrace.agents.agent import AgentOptions, Secrets
 from tailrace.errors import InvalidRequest
 from tailrace.jsontext import Json, dumps, plain
+from tailrace.store.files import File
 from tailrace.store.runs import Run
 
 MAX_ID_LENGTH = 256
@@ -52,6 +53,8 @@ class RunRequest:
     options: RunOptions = field(default_factory=RunOptions)
     secrets: Secrets = field(default_factory=Secrets)
     metadata: Json = field(default_factory=dict)
+    # New files that the input refers to. They are stored with the run, and so not if it is refused.
+    files: list[tuple[File, bytes]] = field(default_factory=list)
     strategy: Strategy = "wait"
     idempotency_key: str | None = None
     same_content_is_retry: bool = True

@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.constants import CONFIG_KEY_CHECKPOINTER
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER, END
 from langgraph.types import Command
 from sqlalchemy import Connection
 
@@ -48,6 +48,7 @@ class Turn:
             outbox=writer.outbox,
             commit=writer.commit,
             write_behind=agent.recovery != "checkpoint",
+            edits_in_place=agent.recovery != "journal",
         )
         self._messages = messages_in(input) if run.attempt == 1 and input is not UNKNOWN else None
         self._checkpoint_id: str | None = None
@@ -79,6 +80,8 @@ class Turn:
             self.input = await self._database.read(load_value, run.thread, run.input)
         if saved and run.attempt == 1 and _leaves_unanswered(messages_in(self.input), saved):
             saved = await self._deny_pending(saved)
+        if saved and _goes_to_end(self.input):
+            saved = await self._give_up_pending(saved)
         if isinstance(self.input, Command) and (added := messages_in(self.input.update)):
             self._rewrite(run.turn, _without_repeats([*await self.messages(), *added]))
         history = messages_in(saved.checkpoint["channel_values"]) if saved else []
@@ -182,6 +185,18 @@ class Turn:
         self._checkpoint_id = None
         return await self.saver.peek(self.config())
 
+    async def _give_up_pending(self, saved: CheckpointTuple) -> CheckpointTuple | None:
+        """LangGraph would run the paused node again, and wait as before."""
+        update = self.input.update
+        own = await self.messages()
+        closed = with_every_call_answered([*own, *messages_in(update)], DENIED)
+        config = self.config(origin=saved.metadata.get("run_id"))
+        await repair(self._agent.graph, self.saver, config, closed)
+        self._rewrite(self._run.turn, closed)
+        self.input = Command(update=update) if update else None
+        self._checkpoint_id = None
+        return await self.saver.peek(self.config())
+
     def _rewrite(self, number: int, messages: list[BaseMessage], **others: Any) -> None:
         thread = self._run.thread
         if number == self._run.turn:
@@ -194,6 +209,10 @@ def _is_paused(saved: CheckpointTuple) -> bool:
     interrupted = any(channel == "__interrupt__" for _, channel, _ in saved.pending_writes or ())
     last = messages_in(saved.checkpoint["channel_values"])[-1:]
     return interrupted or any(getattr(message, "tool_calls", None) for message in last)
+
+
+def _goes_to_end(input: object) -> bool:
+    return isinstance(input, Command) and input.resume is None and input.goto == [END]
 
 
 def _leaves_unanswered(input: list[BaseMessage], saved: CheckpointTuple) -> bool:

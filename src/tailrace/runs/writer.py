@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, TypeVar
+from weakref import proxy
 
 from sqlalchemy import Connection
 
@@ -31,7 +32,7 @@ class RunWriter:
         self.worker = worker
         self.followed_elsewhere = False
         self._run = run
-        self._log = log
+        self._log = proxy(log)  # whatever outlives the run with its checkpointer must not keep it
         self.paged = len(log.events)  # how many events are stored or in the outbox
 
     def waiting_rows(self) -> tuple[list[Row], int]:

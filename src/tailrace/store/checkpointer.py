@@ -31,7 +31,7 @@ from tailrace.store import checkpoints, schema, threads
 from tailrace.store.database import Database
 from tailrace.store.outbox import Outbox, write_rows
 from tailrace.store.statements import ThreadKey, insert_if_absent, insert_or_replace
-from tailrace.store.values import SERIALIZER, Packed, Packer, encode
+from tailrace.store.values import SERIALIZER, LongList, Packed, Packer, encode
 
 T = TypeVar("T")
 _PUT_CHECKPOINT = insert_or_replace(schema.checkpoints)
@@ -43,7 +43,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
     """Made for one job, such as a run: it remembers what it has stored, and never forgets.
 
     Rows go to `outbox`, and `commit` empties it. With `write_behind`, a put does not wait for
-    that; a read always does.
+    that; a read always does. `edits_in_place` says whether the root graph may change a message
+    of its history without replacing it.
     """
 
     def __init__(
@@ -54,6 +55,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         outbox: Outbox | None = None,
         commit: Callable[[], Awaitable[None]] | None = None,
         write_behind: bool = False,
+        edits_in_place: bool = True,
     ) -> None:
         super().__init__(serde=SERIALIZER)
         self._database = database
@@ -61,6 +63,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         self._outbox = Outbox() if outbox is None else outbox
         self._commit = commit or self._commit_outbox
         self._write_behind = write_behind
+        self._edits_in_place = edits_in_place
         self._loop = asyncio.get_running_loop()
         self._packers: dict[str, Packer] = {}
         self._heads: dict[tuple[str, str], tuple[str, dict[str, Packed]]] = {}
@@ -103,7 +106,11 @@ class Checkpointer(BaseCheckpointSaver[int]):
         if loaded is None:
             return None
         _keep_ids_above(loaded.saved.checkpoint["id"])
-        self.packer(thread.thread_id).build_on(loaded.unpacker, loaded.channels, namespace)
+        packer, history = self.packer(thread.thread_id), loaded.channels.get("messages")
+        packer.build_on(loaded.unpacker, loaded.channels, namespace)
+        if isinstance(history, LongList) and not (self._edits_in_place or namespace):
+            messages = loaded.saved.checkpoint["channel_values"]["messages"]
+            packer.assume_unchanging(messages, loaded.unpacker.items(history))
         self._heads[thread.thread_id, namespace] = loaded.saved.checkpoint["id"], loaded.channels
         return loaded.saved
 

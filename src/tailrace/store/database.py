@@ -4,7 +4,8 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from enum import Enum, auto
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
@@ -21,6 +22,12 @@ RECONNECT_SECONDS = 0.25
 OUTAGE_PATIENCE_SECONDS = 30
 
 
+class Access(Enum):
+    READ = auto()
+    WRITE = auto()
+    UNSYNCED_WRITE = auto()
+
+
 class Backend(Protocol):
     """What differs between SQLite and PostgreSQL. The queries do not."""
 
@@ -28,7 +35,7 @@ class Backend(Protocol):
     readers: int
     shared: bool  # whether servers on other machines may be using it
 
-    def begin(self, connection: Connection, *, write: bool, long: bool) -> None: ...
+    def begin(self, connection: Connection, access: Access, *, long: bool) -> None: ...
 
     def exclude_others(self, connection: Connection) -> None:
         """Make this write the only one, among all servers, that has called this."""
@@ -55,6 +62,7 @@ class Database:
         self._readers = ThreadPoolExecutor(backend.readers, "tailrace-read")
         self._writer = ThreadPoolExecutor(1, "tailrace-write")
         self._waiting: list[tuple[Query, asyncio.Future[Any]]] = []
+        self._needs_sync = False
         self._committer: asyncio.Task[None] | None = None
         self._erasure: Future[None] | None = None
         self._down_since: float | None = None
@@ -65,7 +73,7 @@ class Database:
     ) -> T:
         loop = asyncio.get_running_loop()
         read = partial(
-            self._run, lambda connection: query(connection, *args, **kwargs), write=False
+            self._run, lambda connection: query(connection, *args, **kwargs), Access.READ
         )
         result: T = await loop.run_in_executor(self._readers, read)
         return result
@@ -74,8 +82,13 @@ class Database:
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
         """Returns once the query is committed and synced. Writes commit in the order given."""
+        self._needs_sync = True
+        return await self.write_unsynced(lambda connection: query(connection, *args, **kwargs))
+
+    async def write_unsynced(self, query: Callable[[Connection], T]) -> T:
+        """What this commits outlives the process, but on SQLite perhaps not a power cut."""
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append((lambda connection: query(connection, *args, **kwargs), result))
+        self._waiting.append((query, result))
         self._committer = self._committer or asyncio.create_task(self._commit_waiting())
         return await result
 
@@ -93,26 +106,29 @@ class Database:
         self._writer.shutdown()
         self.backend.engine.dispose()
 
-    @contextmanager
-    def transaction(self, *, write: bool, long: bool = False) -> Iterator[Connection]:
+    def transaction(self, *, write: bool, long: bool = False) -> AbstractContextManager[Connection]:
         """A blocking transaction, for code that is not on the event loop.
 
         One that is not `long` may be ended if it stands idle for seconds.
         """
+        return self._transaction(Access.WRITE if write else Access.READ, long)
+
+    @contextmanager
+    def _transaction(self, access: Access, long: bool = False) -> Iterator[Connection]:
         try:
             with self.backend.engine.begin() as connection:
-                self.backend.begin(connection, write=write, long=long)
+                self.backend.begin(connection, access, long=long)
                 yield connection
         except DBAPIError as error:
             if isinstance(error, OperationalError) or error.connection_invalidated:
                 raise self.backend.explain(error.orig or error) from error
             raise
 
-    def _run(self, query: Query, *, write: bool) -> Any:
+    def _run(self, query: Query, access: Access) -> Any:
         """Rides out a restart of the database. In a longer outage, each query fails at once."""
         while True:
             try:
-                with self.transaction(write=write) as connection:
+                with self._transaction(access) as connection:
                     result = query(connection)
             except Disconnected:
                 self._down_since = since = self._down_since or time.monotonic()
@@ -128,7 +144,9 @@ class Database:
         loop = asyncio.get_running_loop()
         while self._waiting:
             group, self._waiting = self._waiting, []
-            commit = partial(self._commit, [query for query, _ in group])
+            access = Access.WRITE if self._needs_sync else Access.UNSYNCED_WRITE
+            self._needs_sync = False
+            commit = partial(self._commit, [query for query, _ in group], access)
             outcomes = await loop.run_in_executor(self._writer, commit)
             for (_, result), outcome in zip(group, outcomes, strict=True):
                 if result.cancelled():
@@ -139,7 +157,7 @@ class Database:
                     result.set_result(outcome)
         self._committer = None
 
-    def _commit(self, queries: list[Query]) -> list[Any]:
+    def _commit(self, queries: list[Query], access: Access) -> list[Any]:
         """Each query's result or error. One query's failure does not fail the others."""
         begun = False
 
@@ -149,9 +167,9 @@ class Database:
             return [query(connection) for query in queries]
 
         try:
-            results: list[Any] = self._run(run_all, write=True)
+            results: list[Any] = self._run(run_all, access)
             return results
         except Exception as error:
             if len(queries) == 1 or not begun:
                 return [error] * len(queries)
-        return [self._commit([query])[0] for query in queries]
+        return [self._commit([query], access)[0] for query in queries]

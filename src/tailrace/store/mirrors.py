@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, select
 
-from tailrace.store import threads
 from tailrace.store.schema import milestones, mirrors
 from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
 
@@ -19,8 +18,6 @@ def file_name(connection: Connection, thread: ThreadKey) -> str | None:
 
 def claim(connection: Connection, thread: ThreadKey, candidates: Iterable[str]) -> None:
     """Take the first name that no thread has, even on a file system that ignores case."""
-    if threads.find(connection, thread) is None:
-        return
     for name in candidates:
         row = thread.columns | {"file_name": name, "folded_name": name.casefold()}
         if connection.scalar(_CLAIM, row) or file_name(connection, thread):

@@ -6,7 +6,7 @@ import psycopg
 from sqlalchemy import URL, Connection, create_engine, event, func, select
 
 from tailrace.errors import StorageError
-from tailrace.store.database import Disconnected
+from tailrace.store.database import Access, Disconnected
 from tailrace.store.leases import CHANNEL, Leases
 from tailrace.store.presence import Presence
 from tailrace.store.statements import JSON_CODEC
@@ -38,11 +38,13 @@ class Postgres:
         )
         event.listen(self.engine, "connect", self._configure)
 
-    def begin(self, connection: Connection, *, write: bool, long: bool) -> None:
+    def begin(self, connection: Connection, access: Access, *, long: bool) -> None:
         # A write sees what it has waited for a lock to see. A read sees one moment throughout.
         levels = psycopg.IsolationLevel
         driver = cast(psycopg.Connection, connection.connection.driver_connection)
-        driver.isolation_level = levels.READ_COMMITTED if write else levels.REPEATABLE_READ
+        driver.isolation_level = (
+            levels.REPEATABLE_READ if access is Access.READ else levels.READ_COMMITTED
+        )
         if long:
             connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
 

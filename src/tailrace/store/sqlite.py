@@ -8,6 +8,7 @@ from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import OperationalError
 
 from tailrace.errors import StorageError
+from tailrace.store.database import Access
 from tailrace.store.presence import FilePresence, Presence
 from tailrace.store.statements import JSON_CODEC
 
@@ -32,13 +33,15 @@ class Sqlite:
         )
         event.listen(self.engine, "connect", _configure)
 
-    def begin(self, connection: Connection, *, write: bool, long: bool) -> None:
-        # A transaction that takes the write lock late fails at once if another process has it.
-        statement = "BEGIN IMMEDIATE" if write else "BEGIN"
+    def begin(self, connection: Connection, access: Access, *, long: bool) -> None:
+        run = connection.connection.cursor().execute
         try:
-            connection.connection.cursor().execute(statement)
+            if access is not Access.READ:
+                run(f"PRAGMA synchronous = {'FULL' if access is Access.WRITE else 'NORMAL'}")
+            # One that takes the write lock late fails at once if another process has it.
+            run("BEGIN" if access is Access.READ else "BEGIN IMMEDIATE")
         except sqlite3.OperationalError as error:
-            raise OperationalError(statement, None, error) from error
+            raise OperationalError("BEGIN", None, error) from error
 
     def exclude_others(self, connection: Connection) -> None:
         pass  # every write does
@@ -74,5 +77,5 @@ class Sqlite:
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
-    for pragma in "journal_mode = WAL", "synchronous = FULL", "secure_delete = ON":
+    for pragma in "journal_mode = WAL", "secure_delete = ON":
         connection.execute(f"PRAGMA {pragma}")

@@ -7,7 +7,7 @@ small tree of references, `Packed`, which goes in the row that owns it.
 
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeGuard
 
 import msgspec
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -73,9 +73,17 @@ decode_packed = msgspec.msgpack.Decoder[Packed](Packed).decode
 _decode_inline = msgspec.msgpack.Decoder(Inline).decode
 _decode_edit = msgspec.msgpack.Decoder(ListEdit).decode
 
-_MESSAGE_CLASSES: dict[str, type[BaseMessage]] = {
-    cls.__name__: cls for cls in (AIMessage, HumanMessage, SystemMessage, ToolMessage)
+# Copying one of these is several times quicker than validating a stored message again.
+_BLANK_MESSAGES: dict[str, BaseMessage] = {
+    type(blank).__name__: blank
+    for blank in (
+        AIMessage("", id=None),
+        HumanMessage("", id=None),
+        SystemMessage("", id=None),
+        ToolMessage("", id=None, tool_call_id=""),
+    )
 }
+_DICTS = "additional_kwargs", "response_metadata"  # left out when empty, as is any None
 _ADD_BLOB = insert_if_absent(blobs)
 _ADD_EDIT = insert_if_absent(list_edits)
 _EDITS = select(list_edits.c.digest, list_edits.c.data).where(in_thread(list_edits))
@@ -94,6 +102,7 @@ class Packer:
         self._outbox = outbox
         self._serializer = serializer
         self._stored: set[bytes] = set()
+        self._unchanging: dict[int, tuple[object, Leaf]] = {}  # by the value's identity
         self._bases: dict[tuple[str, str], tuple[bytes, list[Leaf]]] = {}
 
     def pack(self, value: object, name: str = "", namespace: str = "") -> Packed:
@@ -118,6 +127,10 @@ class Packer:
             if isinstance(packed, LongList):
                 self._bases[namespace, name] = packed.digest, loaded.items(packed)
 
+    def assume_unchanging(self, values: list[Any], leaves: list[Leaf]) -> None:
+        """Skip comparing these by content: whoever holds them never edits one in place."""
+        self._unchanging = {id(v): (v, leaf) for v, leaf in zip(values, leaves, strict=True)}
+
     def _list(self, items: list[Leaf], name: str, namespace: str) -> Packed:
         if len(items) <= INLINE_ITEMS:
             return ShortList(items)
@@ -132,10 +145,14 @@ class Packer:
         return LongList(self._store(_ADD_EDIT, encode(edit)))
 
     def _leaf(self, value: object) -> Leaf:
+        if known := self._unchanging.get(id(value)):
+            return known[1]
         kind = type(value).__name__
-        if isinstance(value, BaseMessage) and _MESSAGE_CLASSES.get(kind) is type(value):
+        if _is_plain_message(value):
             # Several times quicker and smaller than the serializer's own form of a message.
-            fields = {k: v for k, v in vars(value).items() if v is not None and v != {}}
+            fields = {
+                k: v for k, v in vars(value).items() if v is not None and (v or k not in _DICTS)
+            }
             form, data = self._serializer.dumps_typed(fields | (value.model_extra or {}))
             if form != "msgpack":
                 kind, data = self._serializer.dumps_typed(value)
@@ -187,8 +204,9 @@ class Unpacker:
             return {key: self.unpack(item) for key, item in packed.fields.items()}
         elif not isinstance(packed, Inline):
             return [self.unpack(item) for item in self.items(packed)]
-        if message_class := _MESSAGE_CLASSES.get(packed.kind):
-            return message_class(**self._serializer.loads_typed(("msgpack", packed.data)))
+        if blank := _BLANK_MESSAGES.get(packed.kind):
+            fields = self._serializer.loads_typed(("msgpack", packed.data))
+            return blank.model_copy(update={name: {} for name in _DICTS} | fields)
         return self._serializer.loads_typed((packed.kind, packed.data))
 
     def _replay(self, digest: bytes | None, edits: dict[bytes, bytes]) -> list[Leaf]:
@@ -204,13 +222,17 @@ class Unpacker:
 
 def is_stored_whole(value: object) -> bool:
     """Whether `value` is a message that is stored once, and comes back exactly as it went in."""
-    is_message = _MESSAGE_CLASSES.get(type(value).__name__) is type(value)
-    return is_message and getattr(value, "artifact", None) is None
+    return _is_plain_message(value) and getattr(value, "artifact", None) is None
 
 
 def load_value(connection: Connection, thread: ThreadKey, data: bytes) -> Any:
     packed = decode_packed(data)
     return Unpacker(connection, thread, [packed]).unpack(packed)
+
+
+def _is_plain_message(value: object) -> TypeGuard[BaseMessage]:
+    blank = _BLANK_MESSAGES.get(type(value).__name__)
+    return blank is not None and type(blank) is type(value)
 
 
 def _is_container(value: dict[Any, Any]) -> bool:

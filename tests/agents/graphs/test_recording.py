@@ -39,6 +39,16 @@ def test_a_stop_does_not_put_a_routers_call_in_the_state(chat):
     assert talk.remembered() == [("user", "One"), ("assistant", "Half")]
 
 
+@pytest.mark.parametrize("agent", ["greeting_added", "greeting_unreduced"])
+def test_a_stop_adds_only_the_text_so_far_to_a_list_of_tuples(chat, zoo, agent):
+    talk = chat(agent)
+    with talk.asking(script(Reply("Half of it", gate=new_id(), pause_at=1))) as (run_id, events):
+        assert text_of(islice(events, 2)).split() == ["Hi.", "Half"]
+        talk.stop(run_id)
+    _, greeting, half = zoo.http.get(f"/threads/{talk.thread}/state").json()["values"]["messages"]
+    assert (greeting, half["content"]) == (["assistant", "Hi."], "Half")
+
+
 def test_a_call_tagged_nostream_is_neither_shown_nor_stored(chat, zoo, sim):
     assert chat("quiet").say(script(Reply("Aloud."))) == "Aloud."
     assert sim.seen("PRIVATE-FACT")

@@ -164,6 +164,20 @@ unreduced = chain(
 )
 
 
+async def answer_first(state):
+    return await answer({"messages": state["messages"][:1]})
+
+
+def greet(state):
+    return {"messages": [("assistant", "Hi.")]}
+
+
+greeting_added = chain(Added, greet, answer_first)
+greeting_unreduced = chain(
+    Unreduced, ("greet", lambda s: {"messages": s["messages"] + greet(s)["messages"]}), answer_first
+)
+
+
 async def restate(state):
     text = await (model | StrOutputParser()).ainvoke(state["messages"])
     return {"messages": [("assistant", text)]}

@@ -47,3 +47,24 @@ def test_a_thread_made_for_an_agent_gets_its_title(client, server):
     thread = client.threads.create(graph_id="agent")["thread_id"]
     client.runs.wait(thread, "agent", input=said("Tides"))
     assert server.http.get(f"/api/sessions/{thread}").json()["title"] == "Tides"
+
+
+def test_going_to_the_end_denies_what_is_pending(client, server, shop, thread):
+    """As agent-chat-ui's "Mark as resolved" does."""
+    client.runs.wait(thread, "agent", input=refund(thread))
+    values = client.runs.wait(thread, "agent", input={}, command={"goto": "__end__"})
+
+    assert (kinds(values), "__interrupt__" in values) == (["human", "ai", "tool"], False)
+    assert client.threads.get(thread)["status"] == "idle"
+    values = client.runs.wait(thread, "agent", input=asking(Reply("A2"), text="Q2"))
+    assert kinds(values) == ["human", "ai", "tool", "human", "ai"]
+    assert transcript(server, thread) == ["Hello", "Q2", "A2"]
+    assert not shop.seen(thread)
+
+
+def test_going_to_the_end_leaves_a_users_graph_with_nothing_to_run(client, thread):
+    client.runs.wait(thread, "tally", input={"ask": True})
+    client.runs.wait(thread, "tally", command={"goto": "__end__", "update": {"steps": ["told"]}})
+
+    state = client.threads.get_state(thread)
+    assert (state["next"], state["values"]["steps"]) == ([], ["first", "told"])

@@ -3,24 +3,26 @@
 import asyncio
 import itertools
 import logging
+import os
 import re
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 from pydantic import ValidationError
+from sqlalchemy import Connection
 
-from tailrace.errors import NotFound, TailraceError
+from tailrace.errors import TailraceError
 from tailrace.http.caller import DEFAULT_OWNER
 from tailrace.http.errors import describe_mistakes
 from tailrace.protocols.chatagents import session_format
 from tailrace.protocols.chatagents.encoder import NAME
-from tailrace.runs.engine import Watcher
 from tailrace.runs.request import check_id
+from tailrace.runs.watcher import Watcher
 from tailrace.store import Database, mirrors, turns
 from tailrace.store.runs import Run
 from tailrace.store.statements import ThreadKey
@@ -39,20 +41,27 @@ class Mirror(Watcher):
     def __init__(self, database: Database, folder: Path) -> None:
         self._database = database
         self._folder = folder
+        self._due: set[str] = set()  # runs of other protocols, on threads that have a file
         # One at a time, each reading the database afresh, so that the latest state always wins.
         self._files = ThreadPoolExecutor(1, "tailrace-mirror")
 
+    def run_ending(self, connection: Connection, run: Run) -> None:
+        if run.protocol == NAME:
+            self.claim_file(connection, run.thread)
+        elif mirrors.file_name(connection, run.thread):
+            self._due.add(run.id)
+
     async def run_finished(self, run: Run) -> None:
-        await self.update(run.thread, begin=run.protocol == NAME)
+        if run.protocol == NAME or run.id in self._due:
+            self._due.discard(run.id)
+            await self.thread_changed(run.thread)
 
     async def thread_changed(self, thread: ThreadKey) -> None:
-        await self.update(thread, begin=False)
+        await self._in_turn(self._write, thread)
 
-    async def update(self, thread: ThreadKey, *, begin: bool) -> None:
-        """With `begin`, a thread that has no file gets one."""
-        if not await self._in_turn(self._write, thread) and begin:
-            await self._database.write(lambda c: mirrors.claim(c, thread, self._free_names(thread)))
-            await self._in_turn(self._write, thread)
+    def claim_file(self, connection: Connection, thread: ThreadKey) -> None:
+        """From now on the thread, which must exist, has a file."""
+        mirrors.claim(connection, thread, self._free_names(thread))
 
     @asynccontextmanager
     async def deleting(self, thread: ThreadKey) -> AsyncIterator[None]:
@@ -79,14 +88,12 @@ class Mirror(Watcher):
     async def _in_turn(self, job: Callable[..., T], *args: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._files, job, *args)
 
-    def _write(self, thread: ThreadKey) -> bool:
-        """False if the thread has no file."""
-        with self._database.transaction(write=False) as connection, suppress(NotFound):
-            if name := mirrors.file_name(connection, thread):
-                _, session = session_format.load(connection, thread)
-                _replace(self._folder_of(thread) / name, msgspec.json.encode(session))
-                return True
-        return False
+    def _write(self, thread: ThreadKey) -> None:
+        with self._database.transaction(write=False) as connection:
+            if not (name := mirrors.file_name(connection, thread)):
+                return
+            _, session = session_format.load(connection, thread)
+        _replace(self._folder_of(thread) / name, msgspec.json.encode(session))
 
     def _remove(self, thread: ThreadKey, name: str | None) -> None:
         if name:
@@ -98,7 +105,8 @@ class Mirror(Watcher):
         spares = (_derived_name(thread.thread_id, str(n)) for n in itertools.count())
         stems = itertools.chain([thread.thread_id] * _is_plain(thread.thread_id), spares)
         names = (f"{stem}.json" for stem in stems)
-        return (name for name in names if not (self._folder_of(thread) / name).exists())
+        # Unlike `Path.exists`, this cannot raise, which would fail the run's commit.
+        return (name for name in names if not os.path.lexists(self._folder_of(thread) / name))
 
     def _folder_of(self, thread: ThreadKey) -> Path:
         if (owner := thread.owner) == DEFAULT_OWNER:

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
+from sqlalchemy import Connection
 
 from tailrace.errors import NotFound
 from tailrace.http.bodies import Body, json_response
@@ -46,11 +47,16 @@ def add_routes(router: APIRouter, server: Server, mirror: Mirror | None) -> None
         """A session that exists already is returned as it is."""
         caller = Caller.trusted(request)
         key = caller.thread(body.session_id)
-        await database.write(threads.create, Thread(**key.columns, title=body.title or None))
-        response = await session(caller, body.session_id)
-        if mirror:
-            await mirror.update(key, begin=True)
-        return response
+
+        def create(connection: Connection) -> None:
+            threads.create(connection, Thread(**key.columns, title=body.title or None))
+            caller.check_thread(threads.get(connection, key))
+            if mirror:
+                mirror.claim_file(connection, key)
+
+        await database.write(create)
+        await server.engine.thread_changed(key)
+        return await session(caller, body.session_id)
 
     @router.get("/api/sessions/{session_id:path}", response_model=Session)
     async def get_session(request: Request, session_id: str) -> Response:
