@@ -21,13 +21,13 @@ def sim():
 def _servers(sim, tmp_path_factory):
     started = []
 
-    def serve(*args, env=None, files=None, folder=None, launcher=(), start=True):
+    def serve(*args, env=None, files=None, folder=None, cold=False, start=True):
         """`files` are written to the server's folder first, by their relative paths."""
         folder = folder or tmp_path_factory.mktemp("server")
         for name, content in (files or {}).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        started.append(server := Server(folder, sim.environment() | (env or {}), args, launcher))
+        started.append(server := Server(folder, sim.environment() | (env or {}), args, cold))
         return server.start() if start else server
 
     try:

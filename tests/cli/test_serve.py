@@ -18,7 +18,7 @@ graph = StateGraph(MessagesState).add_node("say", lambda _: {"messages": [("ai",
 
 
 def test_the_demo_needs_no_keys_and_its_curl_line_works(serve, sim):
-    server = serve("--demo", env=dict.fromkeys(sim.environment()))
+    server = serve("--demo", cold=True, env=dict.fromkeys(sim.environment()))
     require("curl")
     curl = wait_until(lambda: [line for line in server.log.splitlines() if "curl" in line])[0]
 
@@ -78,11 +78,12 @@ def test_help_does_not_load_the_server():
 
 
 def test_workers_share_a_port_and_are_replaced(serve, thread):
-    server = serve("--workers", "2")
+    server = serve("--workers", "2", cold=True)
 
     def workers():
         children = psutil.Process(server.process.pid).children()
-        return [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+        # The other child is multiprocessing's resource tracker, which is small.
+        return [child for child in children if child.memory_info().rss > 50 * 2**20]
 
     for number in range(6):
         server.ask(f"Turn {number}", thread, {"Connection": "close"})
@@ -97,7 +98,9 @@ def test_workers_share_a_port_and_are_replaced(serve, thread):
 
 
 def test_reload_follows_the_code_through_a_broken_save(serve):
-    server = serve("--reload", "--graph", "agent=app.py:graph", files={"app.py": SAYS % '"One."'})
+    server = serve(
+        "--reload", "--graph", "agent=app.py:graph", files={"app.py": SAYS % '"One."'}, cold=True
+    )
     assert text_of(server.ask("Hi")) == "One."
 
     (server.folder / "app.py").write_text(SAYS % "oops oops")

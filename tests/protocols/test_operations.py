@@ -53,11 +53,13 @@ def test_langsmith_gets_traces_only_when_its_variables_say_so(serve):
 
     with Collector() as collector:
         env = {"LANGSMITH_ENDPOINT": collector.url, "LANGSMITH_API_KEY": "key"}
-        quiet = serve(env=env)
+        quiet = serve(env=env, cold=True)
         quiet.ask("Hi")
         quiet.stop()
         assert collector.paths == []
 
-        serve(env=env | {"LANGSMITH_TRACING": "true"}).ask("Hi", None, {"X-Claude-Key": "MARKER"})
+        serve(env=env | {"LANGSMITH_TRACING": "true"}, cold=True).ask(
+            "Hi", None, {"X-Claude-Key": "MARKER"}
+        )
         wait_until(lambda: traces() and b"claude-sonnet" in collector.received)
         assert b"MARKER" not in collector.received

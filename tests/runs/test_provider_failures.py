@@ -113,3 +113,19 @@ def test_an_answer_that_ran_out_of_tokens_is_marked(server, thread, model):
     server.ask(script(Reply("So far", stop="max_tokens")), thread, **model)
 
     assert server.http.get(f"/api/sessions/{thread}").json()["messages"][-1]["cut_short"]
+
+
+@pytest.mark.parametrize("stop", ["max_tokens", "refusal"])
+def test_a_call_that_was_broken_off_is_not_run(server, sim, thread, model, stop):
+    message = script(Reply(calls=[search(thread)], stop=stop), Reply("Done."))
+    response = server.post(message, thread, **model)
+
+    assert server.run(response.headers["x-run-id"])["status"] == "failed"
+    assert sim.seen(thread, service="tavily") == []
+
+
+@pytest.mark.parametrize("stop", ["refusal", "model_context_window_exceeded"])
+def test_an_answer_that_the_provider_broke_off_is_marked(server, thread, stop):
+    server.ask(script(Reply("So far", stop=stop)), thread)
+
+    assert server.http.get(f"/api/sessions/{thread}").json()["messages"][-1]["cut_short"]

@@ -139,3 +139,29 @@ def test_a_run_that_nobody_reads_stops_after_the_grace(serve, sim):
     background, gate = run_ids["continue"]
     sim.release(gate)
     assert text_of(rejoin(server, background)) == HUNDRED
+
+
+def withdraw(server, message, thread):
+    with ThreadPoolExecutor() as pool:
+        pool.submit(server.ask, message, thread)
+        (queued,) = wait_until(lambda: server.runs(thread_id=thread, status="queued"))
+        cancel(server, queued["id"])
+
+
+def test_a_withdrawn_message_can_be_sent_again(server, sim, thread):
+    with server.asking(pausing(thread), thread) as response:
+        withdraw(server, message := script(Reply("Second.")), thread)
+        sim.release(thread)
+        response.read()
+
+    server.ask(message, thread)
+
+    assert server.history(thread)[2:] == [("user", message), ("assistant", "Second.")]
+
+
+def test_a_withdrawn_message_does_not_hide_the_turn_before_it(server, sim, thread):
+    with server.asking(pausing(thread), thread) as first:
+        withdraw(server, "Never mind.", thread)
+        with server.asking(pausing(thread), thread) as retry:
+            sim.release(thread)
+            assert retry.headers["x-run-id"] == first.headers["x-run-id"]

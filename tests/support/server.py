@@ -6,12 +6,15 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
 from uuid import uuid4
 
 import httpx
+
+from tests.support.forked import Forked
 
 TAILRACE = [sys.executable, "-m", "tailrace"]
 OUR_VARIABLES = re.compile(
@@ -46,13 +49,16 @@ def events_of(response):
 
 
 class Server:
-    """Runs in `folder`. A variable whose value is None is left unset."""
+    """Runs in `folder`. A variable whose value is None is left unset.
 
-    def __init__(self, folder, environment, args=(), launcher=()):
+    A `cold` one starts as a user's does, and not as a fork that has everything imported.
+    """
+
+    def __init__(self, folder, environment, args=(), cold=False):
         self.folder = Path(folder)
         self.environment = environment
         self.args = list(args)
-        self.launcher = list(launcher)
+        self.cold = cold
         self.port = 0
         self.process = None
         self.log_file = self.folder / f"server-{new_id()[:8]}.log"
@@ -63,15 +69,9 @@ class Server:
 
     def launch(self):
         self._logged = len(self.log) if self.log_file.exists() else 0
-        with self.log_file.open("ab") as log:
-            self.process = subprocess.Popen(
-                [*self.launcher, *TAILRACE, "serve", "--port", str(self.port), *self.args],
-                cwd=self.folder,
-                env=self._variables(),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-            )
+        self.log_file.touch()
+        args = ["serve", "--port", str(self.port), *self.args]
+        self.process = self._spawn(args, self.log_file, self.log_file)
 
     def wait_until_ready(self):
         def announced():
@@ -100,17 +100,16 @@ class Server:
         self.stop(how)
         return self.start()
 
-    def command(self, *args, **options):
+    def command(self, *args):
         """Run another `tailrace` command with this server's folder and variables."""
-        return subprocess.run(
-            [*TAILRACE, *args],
-            cwd=self.folder,
-            env=self._variables(),
-            capture_output=True,
-            text=True,
-            timeout=90,
-            **options,
-        )
+        with tempfile.TemporaryDirectory() as folder:
+            outputs = Path(folder, "stdout"), Path(folder, "stderr")
+            process = self._spawn(list(map(str, args)), *outputs)
+            try:
+                code = process.wait(90)
+            finally:
+                process.kill()
+            return subprocess.CompletedProcess(args, code, *(file.read_text() for file in outputs))
 
     @property
     def log(self):
@@ -160,6 +159,15 @@ class Server:
         """A thread's messages, as (role, text)."""
         session = self.http.get(f"/api/sessions/{thread}").raise_for_status().json()
         return [(message["role"], message["content"]) for message in session["messages"]]
+
+    def _spawn(self, args, stdout, stderr):
+        where = {"cwd": self.folder, "env": self._variables()}
+        if not self.cold:
+            return Forked(args, stdout=stdout, stderr=stderr, **where)
+        with stdout.open("ab") as out, stderr.open("ab") as err:
+            return subprocess.Popen(
+                [*TAILRACE, *args], stdin=subprocess.DEVNULL, stdout=out, stderr=err, **where
+            )
 
     def _variables(self):
         merged = clean_environment() | self.environment

@@ -18,6 +18,8 @@ from tailrace.models.base import Tuning
 from tailrace.models.catalog import PROVIDERS
 
 SUMMARIES_PER_STEP = 3
+_OUT_OF_ROOM = {"length", "context_exceeded"}
+_FILTERED = {"refusal", "content_filter"}
 
 
 async def call_model(state: State, runtime: Runtime[Session]) -> Json:
@@ -83,23 +85,24 @@ def _check(answer: AIMessage, session: Session, last_step: bool) -> None:
     answer.content = plain(answer.content)
     answer.tool_calls = plain(answer.tool_calls)
     answer.response_metadata[history.WRITTEN_BY] = str(session.model_id)
-    reason = answer.response_metadata.get("normalized_finish_reason")
-    if reason == "length" or answer.response_metadata.get("finish_reason") == "length":
+    stop = answer.response_metadata
+    reason = stop.get("normalized_finish_reason") or stop.get("finish_reason")
+    if reason in _OUT_OF_ROOM | _FILTERED:
         answer.response_metadata[history.CUT_SHORT] = True
-        if answer.tool_calls:
-            # LangChain completes truncated arguments, which would run a call that was not meant.
-            raise ModelError(
-                "The model ran out of output tokens in a tool call.", code="output_limit"
-            )
+    # LangChain completes truncated arguments, which would run a call that was not meant.
+    if answer.tool_calls and reason in _OUT_OF_ROOM:
+        raise ModelError("The model ran out of output tokens in a tool call.", code="output_limit")
+    if answer.tool_calls and reason in _FILTERED:
+        raise ModelError(f"The provider broke off a tool call (it stopped with: {reason}).")
     if answer.tool_calls and last_step:
         raise TailraceError(
             f"The agent had not answered after {session.max_steps} steps. "
             "Ask a narrower question, or raise its `max_steps`.",
             code="step_limit",
         )
+    if answer.invalid_tool_calls and not answer.tool_calls:
+        raise ModelError("The model wrote a tool call that is not valid JSON. Try again.")
     if not (answer.tool_calls or answer.text.strip()):
-        if answer.invalid_tool_calls:
-            raise ModelError("The model wrote a tool call that is not valid JSON. Try again.")
         raise ModelError(
             f"The model gave no answer (it stopped with: {reason or 'no reason'}). "
             "Try again, or put the question another way.",

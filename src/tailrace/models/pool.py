@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from tailrace.config import Settings
 from tailrace.config.file import ModelsConfig
-from tailrace.errors import ModelError
+from tailrace.errors import ConfigError, ModelError
 from tailrace.models.base import LaneModel, Provider
 from tailrace.models.catalog import PROVIDERS, Catalog, ModelId
 
@@ -28,6 +28,10 @@ class Models:
         self.catalog = Catalog(config.aliases)
         self._settings = settings
         self._windows = {self.catalog.resolve(k): v for k, v in config.context_windows.items()}
+        try:
+            self.catalog.resolve(self.default_name())
+        except ModelError as error:
+            raise ConfigError(f"TAILRACE_MODEL: {error.message}") from None
         self._providers: dict[str, Provider] = {}
         self._with_own_key = lru_cache(maxsize=64)(self._build)
 

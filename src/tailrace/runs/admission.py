@@ -172,11 +172,8 @@ class Admission:
             last and last.id == request.resumes and last.status == "waiting"
         ):
             raise Conflict("This run is not waiting for an approval any more.")
-        if last is None:
-            run.turn = 1 if created else turns.last_number(connection, run.thread) + 1
-            return run
-        if not request.continues or fork_from is not None:
-            run.turn = last.turn + 1
+        if last is None or not request.continues or fork_from is not None:
+            run.turn = 1 if created else turns.next_number(connection, run.thread)
             return run
         self._require_secrets_of(last)
         run.turn, run.attempt, run.resumed_from = last.turn, last.attempt + 1, last.id

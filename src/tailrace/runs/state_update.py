@@ -174,7 +174,7 @@ class _Change:
             **thread.columns,
             id=self.run_id,
             origin=self.run_id,
-            turn=(last.turn if last else turns.last_number(connection, thread)) + 1,
+            turn=turns.next_number(connection, thread),
             agent=self.state.agent.name,
             protocol=STATE_UPDATE,
             input=b"",

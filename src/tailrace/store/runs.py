@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, RowMapping, bindparam, insert, select, tuple_, update
+from sqlalchemy import Connection, RowMapping, bindparam, func, insert, select, tuple_, update
 
 from tailrace.errors import NotFound
 from tailrace.events import Outcome
 from tailrace.jsontext import Json, dumps
 from tailrace.store.outbox import Row, write_rows
-from tailrace.store.schema import run_labels, runs
+from tailrace.store.schema import run_labels, runs, turns
 from tailrace.store.statements import ThreadKey, in_thread
 
 Status = Literal["queued", "running"] | Outcome
@@ -79,7 +79,15 @@ _UPDATE = update(runs).where(_IS_RUN)
 _UPDATE_OWN = _UPDATE.where(_IS_WORKERS)
 _OF_THREAD = select(runs).where(in_thread(runs))
 _NEWEST_FIRST = runs.c.turn.desc(), runs.c.attempt.desc()
-_LAST = _OF_THREAD.order_by(*_NEWEST_FIRST).limit(1)
+_ITS_TURN = select(turns.c.number).where(
+    turns.c.owner == runs.c.owner,
+    turns.c.thread_id == runs.c.thread_id,
+    turns.c.number == runs.c.turn,
+)
+# A run that was withdrawn or rolled back has left nothing in its thread but its turn's number.
+STANDS = (runs.c.status != "stopped") | _ITS_TURN.correlate(runs).exists()
+_LAST = _OF_THREAD.where(STANDS).order_by(*_NEWEST_FIRST).limit(1)
+_LAST_TURN = select(func.max(runs.c.turn)).where(in_thread(runs))
 _IS_EARLIER = tuple_(runs.c.turn, runs.c.attempt) < tuple_(
     bindparam("of_turn"), bindparam("of_attempt")
 )
@@ -115,6 +123,11 @@ def get(connection: Connection, run_id: str) -> Run:
 
 def last(connection: Connection, thread: ThreadKey) -> Run | None:
     return _first(connection, _LAST, thread.where())
+
+
+def last_turn(connection: Connection, thread: ThreadKey) -> int:
+    """The highest number that any run has taken, or 0."""
+    return connection.scalar(_LAST_TURN, thread.where()) or 0
 
 
 def previous(connection: Connection, run: Run) -> Run | None:

@@ -9,7 +9,7 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, Select, Text, case, cast, func, select
 
 from tailrace.jsontext import Json
-from tailrace.store.runs import Run, Status
+from tailrace.store.runs import STANDS, Run, Status
 from tailrace.store.schema import runs, threads
 from tailrace.store.statements import ThreadKey, in_thread
 from tailrace.store.threads import Thread
@@ -18,7 +18,7 @@ ROWS_PER_FETCH = 200
 MAX_HINTS = 8
 
 _OWN_RUNS = select(runs.c.status).where(
-    runs.c.owner == threads.c.owner, runs.c.thread_id == threads.c.thread_id
+    runs.c.owner == threads.c.owner, runs.c.thread_id == threads.c.thread_id, STANDS
 )
 _NEWEST_FIRST = runs.c.turn.desc(), runs.c.attempt.desc()
 # The last run may have been withdrawn while the one before it still goes on.

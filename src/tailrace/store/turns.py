@@ -9,7 +9,7 @@ from uuid import uuid4
 from langchain_core.messages import BaseMessage
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
-from tailrace.store import threads
+from tailrace.store import runs, threads
 from tailrace.store.outbox import Outbox, write_rows
 from tailrace.store.schema import turns
 from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
@@ -62,8 +62,10 @@ def find(connection: Connection, thread: ThreadKey, number: int) -> Turn | None:
     return _load(connection, thread, rows)[0] if rows else None
 
 
-def last_number(connection: Connection, thread: ThreadKey) -> int:
-    return connection.scalar(_LAST_NUMBER, thread.where()) or 0
+def next_number(connection: Connection, thread: ThreadKey) -> int:
+    """A withdrawn run has no turn, and an imported turn has no run."""
+    taken = runs.last_turn(connection, thread) or connection.scalar(_LAST_NUMBER, thread.where())
+    return (taken or 0) + 1
 
 
 def add_conversation(connection: Connection, thread: Thread, transcript: Sequence[Turn]) -> bool:
