@@ -35,6 +35,7 @@ async def _readings(lab: Lab, workload: Workload, quick: bool) -> list[list[tupl
     warm_up = max(usual // 10, 1)
     by_size = []
     with lab.tailrace() as server, Bystander.on(server) as bystander:
+        await bystander.longest_stall()  # its stream has begun
         async with Client.of(server.url) as client:
             for size in [warm_up] if quick else [warm_up, usual, 10 * usual]:
                 meter = Meter(server.process, bystander)

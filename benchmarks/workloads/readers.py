@@ -6,8 +6,9 @@ import re
 from benchmarks.client import Client, check, frames, read_answer
 from benchmarks.meter import Meter
 from benchmarks.wires import WIRES, new_id
-from tailrace.testing import Reply, script
+from tailrace.testing import Call, Reply, script
 
+_MARK = re.compile(r"w\d+[a-e]")
 _SECTION = """\
 ## Part w{n}a
 
@@ -44,13 +45,20 @@ async def many_readers(client: Client, meter: Meter, count: int) -> None:
         await asyncio.gather(*(client.rejoin(turn.run_id, reply) for _ in range(count)))
 
 
-async def console(client: Client, meter: Meter, sections: int) -> None:
-    reply = Reply("".join(_SECTION.format(n=n) for n in range(sections)))
-    body = {"thread_id": new_id(), "content": script(reply)}
-    async with (
-        meter.step(f"stream {sections} sections of Markdown"),
-        client.open("POST", "/console/messages", json=body) as response,
-    ):
+async def console(client: Client, meter: Meter, size: int) -> None:
+    await client.text("GET", "/console")
+    async with meter.step(f"stream {size} sections of Markdown"):
+        await _chat(client, Reply("".join(_SECTION.format(n=n) for n in range(size))))
+    code = "".join(f'print("w{n}a", max(1, 2) + 3)\n' for n in range(2 * size))
+    async with meter.step(f"stream {2 * size} lines of code"):
+        await _chat(client, Reply(f"```python\n{code}```"))
+    search = Call("TavilySearch", query=f"size:{size * 1000 // 3}", extra=list(range(10 * size)))
+    async with meter.step(f"show a call with a result of {size} kB"):
+        await _chat(client, Reply(calls=[search]), Reply("Found w1a."))
+
+
+async def _chat(client: Client, *replies: Reply) -> None:
+    body = {"thread_id": new_id(), "content": script(*replies)}
+    async with client.open("POST", "/console/messages", json=body) as response:
         html = "".join([frame[2] async for frame in frames(response) if frame[0] == "draw"])
-    marks = re.compile(r"w\d+[a-e]")
-    check("The console's answer", marks.findall(html), marks.findall(reply.answer))
+    check("The console's answer", _MARK.findall(html), _MARK.findall(replies[-1].answer))
