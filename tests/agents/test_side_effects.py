@@ -232,3 +232,15 @@ def test_kills_at_random_moments_and_retries_repeat_no_side_effect(driver, shop)
 
 def _is_done(driver, thread):
     return any(run["status"] == "completed" for run in driver.server.runs(thread_id=thread))
+
+
+def test_an_idempotency_key_does_not_reach_into_another_thread(driver):
+    def approve():
+        waiting = driver.ask(calling(Call("refund", id=new_id())))
+        return driver.server.http.post(
+            f"/api/runs/{waiting.run_id}/approve", json={"approve": True}, headers=key
+        )
+
+    key = {"Idempotency-Key": new_id()}
+
+    assert [approve().status_code for _ in range(2)] == [200, 409]

@@ -10,7 +10,7 @@ import httpx
 
 from tailrace.testing import Fault, Reply, script
 from tests.support.server import events_of, new_id, text_of, wait_until
-from tests.support.turns import HUNDRED, pausing, prompt_of_next_turn, rejoin, search, take
+from tests.support.turns import HUNDRED, cancel, pausing, prompt_of_next_turn, rejoin, search, take
 
 KILLS = int(os.environ.get("KILLS", 3))
 
@@ -148,3 +148,55 @@ def test_no_acknowledged_turn_is_lost_to_kill_9(serve_on_database, sim):
             assert prompt.count(message) == 1
             if answers:
                 assert stored[stored.index(message) + 1] == answers[0] == answers[1]
+
+
+def test_stopping_a_recovery_before_it_begins_keeps_the_turn(serve, sim, thread):
+    server = serve(env={"TAILRACE_SHUTDOWN_GRACE_SECONDS": 0.1})
+    # While it drains, a server takes requests to stop a run, and takes over none.
+    draining = serve(folder=server.folder, env={"TAILRACE_SHUTDOWN_GRACE_SECONDS": 120})
+    message = script(Reply(calls=[search(thread)]), Reply(tokens=100, pause_at=20, gate=thread))
+    with draining.asking(pausing(new_id())), ThreadPoolExecutor() as pool:
+        draining.process.terminate()
+        server.ask("Earlier", thread)
+        with server.asking(message, thread) as response:
+            take(events_of(response), 22)
+            server.stop()
+        (recovery,) = draining.runs(status="queued")
+        stopped = pool.submit(cancel, draining, recovery["id"])
+        server.start()
+        assert stopped.result()["status"] == "stopped"
+
+    prompt = prompt_of_next_turn(server, sim, thread)
+    assert [turn.role for turn in prompt[2:5]] == ["user", "assistant", "tool"]
+
+
+NOTES = """
+import asyncio
+from langgraph.graph import START, MessagesState, StateGraph
+
+class State(MessagesState):
+    note: str
+
+async def answer(state):
+    if (said := state["messages"][-1].text) == "hang":
+        await asyncio.Event().wait()
+    return {"note": said, "messages": [("ai", f"Noted before: {state.get('note')}")]}
+
+graph = StateGraph(State).add_node(answer).add_edge(START, "answer")
+"""
+
+
+def test_a_server_that_lacks_an_agent_leaves_its_state_alone(serve, thread):
+    toml = 'default_agent = "notes"\n[agents.notes]\ngraph = "notes.py:graph"\n'
+    files = {"tailrace.toml": toml, "notes.py": NOTES}
+    server = serve(files=files, env={"TAILRACE_HEARTBEAT_SECONDS": 0.1})
+    server.ask("milk", thread)
+    with server.asking("hang", thread) as response:
+        server.kill()
+
+    without = serve(folder=server.folder, files={"tailrace.toml": ""})
+    assert without.ended(response.headers["x-run-id"])["error"]["code"] == "interrupted"
+    without.stop()
+
+    server = serve(folder=server.folder, files=files)
+    assert text_of(server.ask("eggs", thread)) == "Noted before: milk"

@@ -161,3 +161,23 @@ def test_any_series_of_values_comes_back_as_it_was(database, values):
         together = Unpacker(connection, key, packed)
         assert [together.unpack(each) for each in packed] == values
         assert Unpacker(connection, key, packed[-1:]).unpack(packed[-1]) == values[-1]
+
+
+class Table:
+    """Like a NumPy array or a DataFrame, it compares cell by cell."""
+
+    def __ne__(self, other):
+        return self
+
+    def __bool__(self):
+        raise ValueError("The truth value of a table is ambiguous.")
+
+
+@pytest.mark.parametrize("artifact", [Table(), {}], ids=["table", "empty"])
+async def test_a_tools_artifact_comes_back(database, thread, artifact):
+    result = ToolMessage("Found.", tool_call_id="a", artifact=artifact)
+    graph = graph_of(lambda _: {"messages": [result]}, database)
+    await graph.ainvoke({"messages": ["Hi"]}, on(thread))
+
+    stored = (await graph.aget_state(on(thread))).values["messages"][-1]
+    assert type(stored.artifact) is type(artifact)

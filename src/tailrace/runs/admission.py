@@ -121,7 +121,9 @@ class Admission:
         if self._request.thread_id is None:
             self._exclude_others(connection)  # there is no thread yet whose lock would do that
         keyed = runs.with_key(connection, draft.owner, draft.idempotency_key)
-        if keyed and keyed.fingerprint != draft.fingerprint and not self._request.continues:
+        # A run that goes on with a turn is stored with that turn's fingerprint.
+        goes_on = keyed and self._request.continues and keyed.thread == draft.thread
+        if keyed and keyed.fingerprint != draft.fingerprint and not goes_on:
             raise Conflict("This Idempotency-Key was used for a different request. Use a new key.")
         return keyed
 

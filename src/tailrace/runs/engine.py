@@ -147,7 +147,7 @@ class Engine:
             self.database, self.worker, run, agent or self.agents.get(), secrets=Secrets(), **state
         )
         if agent is None:
-            execution.stop(endings.DISCARDED if run.status == "queued" else endings.AGENT_GONE)
+            execution.stop(endings.AGENT_GONE)
         return execution
 
     async def _see_through(self, execution: Execution) -> None:

@@ -64,8 +64,8 @@ class Execution:
             self.decided.set_result(None)
 
     def cancel(self, how: Stop) -> None:
-        """A message that is cancelled before its turn has come is withdrawn."""
-        unstarted = self.run.status == "queued"
+        """A message that is cancelled before any run has begun with it is withdrawn."""
+        unstarted = self.run.status == "queued" and self.run.origin == self.run.id
         self.stop(endings.DISCARDED if how == "rollback" or unstarted else endings.STOPPED)
 
     def obey(self, signals: Signals) -> None:

@@ -95,6 +95,10 @@ class Turn:
         recorder.recall(messages_in(self.input))
 
     async def repair(self, messages: Sequence[BaseMessage]) -> None:
+        if self._agent.name != self._run.agent:
+            # Its agent is gone. Another graph would drop all the state that it has no key for.
+            await self.saver.peek(self.config())
+            return
         saved = await self._locate()
         unbegun = saved and saved.metadata.get("run_id") != self._run.origin
         if saved and unbegun and self._run.attempt == 1 and _is_paused(saved):

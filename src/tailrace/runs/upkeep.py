@@ -60,7 +60,7 @@ class Upkeep:
         for execution in live:
             if found := signals.get(execution.run.id):
                 execution.obey(found)
-            else:
+            elif not execution.concluding:  # a group that is run twice finds the run ended
                 execution.abandon(endings.INTERRUPTED)
 
     async def _enforce_deadlines(self) -> None:
