@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from base64 import b64encode
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,6 +15,10 @@ Json = dict[str, Any]
 _encode = msgspec.json.Encoder().encode
 # JSON allows these raw, but httpx's `iter_lines` and `str.splitlines` end a line at them.
 _LINE_BREAKS = [(mark.encode(), b"\\u%04x" % ord(mark)) for mark in "\x85\u2028\u2029"]
+_SLICE = 65_536
+_LONE_SURROGATE = re.compile(
+    "[\\ud800-\\udbff](?![\\udc00-\\udfff])|(?<![\\ud800-\\udbff])[\\udc00-\\udfff]"
+)
 
 
 def dumps(value: object) -> bytes:
@@ -29,7 +34,19 @@ def well_formed(text: str) -> str:
     """`text` with each lone surrogate, which UTF-8 cannot hold, replaced by U+FFFD."""
     if text.isascii():
         return text
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        # The codec's own "replace" takes ten times as long for each.
+        paired = _LONE_SURROGATE.sub("\ufffd", text)
+        return paired.encode("utf-16", "surrogatepass").decode("utf-16")
+    return text
+
+
+def squashed(text: str) -> str:
+    """`text` without its white space. In slices: a list of all its words is 20 times its size."""
+    slices = (text[start : start + _SLICE] for start in range(0, len(text), _SLICE))
+    return "".join("".join(piece.split()) for piece in slices)
 
 
 def plain(value: object, keep: Callable[[object], bool] | None = None) -> Any:

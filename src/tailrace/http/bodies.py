@@ -1,14 +1,33 @@
 """Small pieces for reading requests and writing replies."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Annotated, Any, Self
 
 from fastapi import Response
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    model_validator,
+)
 from starlette.types import Scope
 
-from tailrace.jsontext import dumps, plain
+from tailrace.errors import TooLarge
+from tailrace.jsontext import Json, dumps, plain
 
 MAX_DEPTH = 100  # LangGraph's serializer gives up at about 250
+MAX_MESSAGES = 10_000
+MAX_ARGUMENT_VALUES = 200_000
+MAX_NAMES = 1000  # in a list of nodes, filters or fields
+MAX_METADATA_BYTES = 65_536
+MAX_METADATA_ENTRIES = 1000  # each is a row of an index
+TOO_DEEP = f"The JSON is nested over {MAX_DEPTH} levels deep"
+
+_inside_a_body = ContextVar("inside_a_body", default=False)
 
 
 class Body(BaseModel):
@@ -16,23 +35,60 @@ class Body(BaseModel):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _tidy(cls, data: Any) -> Any:
+    def _tidy(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
         if not isinstance(data, dict):
-            return data
-        if _is_too_deep(data):
-            raise ValueError(f"it is nested over {MAX_DEPTH} levels deep")
-        return plain({name: value for name, value in data.items() if value is not None})
+            return validate(data)
+        data = {name: value for name, value in data.items() if value is not None}
+        if _inside_a_body.get():  # the outermost has gone through all that it holds
+            return validate(data)
+        if is_too_deep(data):
+            raise ValueError(TOO_DEEP)
+        _check_messages([each for level in _levels(data) for each in level if type(each) is dict])
+        token = _inside_a_body.set(True)
+        try:
+            return validate(plain(data))
+        finally:
+            _inside_a_body.reset(token)
 
 
-def _is_too_deep(data: object) -> bool:
-    level: list[Any] = [data]
-    for _ in range(MAX_DEPTH):
-        inner = (v for each in level for v in (each.values() if isinstance(each, dict) else each))
-        if not (level := [value for value in inner if isinstance(value, dict | list)]):
-            return False
-    return True
+def is_too_deep(data: object) -> bool:
+    return any(depth > MAX_DEPTH for depth, _ in enumerate(_levels(data), 1))
+
+
+def _levels(data: object) -> Iterator[list[Any]]:
+    """The lists and objects at each depth."""
+    values: Any = [data]
+    while level := [value for value in values if isinstance(value, (dict, list))]:
+        yield level
+        values = (v for each in level for v in (each.values() if isinstance(each, dict) else each))
+
+
+def check_metadata(metadata: Json) -> Json:
+    entries = sum(len(each) for level in _levels(metadata) for each in level)
+    if entries > MAX_METADATA_ENTRIES or len(dumps(metadata)) > MAX_METADATA_BYTES:
+        raise TooLarge(
+            f"Metadata may have {MAX_METADATA_ENTRIES:,} entries, nested ones included, "
+            f"and {MAX_METADATA_BYTES:,} bytes. Send larger data in the input."
+        )
+    return metadata
+
+
+def _check_messages(objects: list[Json]) -> None:
+    """Every protocol has these two names. The limits hold for a whole batch, too."""
+    count = sum(len(sent) for each in objects if isinstance(sent := each.get("messages"), list))
+    if count > MAX_MESSAGES:
+        raise TooLarge(
+            f"A request may have {MAX_MESSAGES:,} messages, not {count:,}. Leave out the oldest."
+        )
+    # A tool call's arguments are JSON inside a string, which is parsed in its turn.
+    texts = (sent for each in objects if isinstance(sent := each.get("arguments"), str))
+    if sum(text.count(mark) for text in texts for mark in ",[{") > MAX_ARGUMENT_VALUES:
+        raise TooLarge(
+            f"The arguments of a request's tool calls may have {MAX_ARGUMENT_VALUES:,} values "
+            "in all. Leave out the oldest calls."
+        )
 
 
 def _word(value: object) -> object:
@@ -40,6 +96,8 @@ def _word(value: object) -> object:
 
 
 Word = BeforeValidator(_word)  # for a `Literal`, so that " Fast" is "fast"
+Names = Annotated[list[str], Field(max_length=MAX_NAMES)]
+Metadata = Annotated[Json, AfterValidator(check_metadata)]
 
 
 def json_response(value: object, status: int = 200) -> Response:

@@ -1,5 +1,6 @@
 """A message's content parts, in the spelling of any client that is served."""
 
+import re
 from base64 import b64decode
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from functools import partial
 from urllib.parse import unquote_to_bytes
 
 from tailrace.http.errors import Unprocessable
-from tailrace.jsontext import Json
+from tailrace.jsontext import Json, squashed
 
 _TEXT_TYPES = ("text", "input_text")
 _FILE_TYPES = (
@@ -54,7 +55,7 @@ def parse_url(url: str, where: str, name: str = "") -> Linked | Enclosed:
         return Linked(url, name)
     header, _, payload = url.partition(",")
     is_base64 = header.lower().endswith(";base64")
-    return Enclosed(payload, partial(_base64, where) if is_base64 else unquote_to_bytes, name)
+    return Enclosed(payload, partial(_base64, where) if is_base64 else _unquoted, name)
 
 
 def _part(part: object, where: str) -> Part:
@@ -93,8 +94,13 @@ def _file(part: Json, where: str) -> Uploaded | Linked | Enclosed:
     raise Unprocessable(f"`{where}` needs a `file_id`, a `url`, or the content in `base64`.")
 
 
+def _unquoted(text: str) -> bytes:
+    """In pieces that cut no escape: at once, it would take 50 times the memory of the text."""
+    return b"".join(map(unquote_to_bytes, re.findall(r"(?s).{1,65536}[^%]*", text)))
+
+
 def _base64(where: str, text: str) -> bytes:
     try:
-        return b64decode("".join(text.split()), validate=True)
+        return b64decode(squashed(text), validate=True)
     except ValueError:
         raise Unprocessable(f"`{where}` is not valid base64.") from None

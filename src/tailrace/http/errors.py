@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Mapping
+from itertools import islice
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -10,10 +11,18 @@ from starlette.exceptions import HTTPException
 
 from tailrace import errors
 from tailrace.errors import TailraceError
-from tailrace.http.bodies import json_response, route_path
+from tailrace.http.bodies import TOO_DEEP, json_response, route_path
+from tailrace.http.body_limits import NOT_UTF_8
 from tailrace.jsontext import Json, well_formed
 
 ErrorBody = Callable[[TailraceError, int], Json]
+MAX_MISTAKES = 20
+# What Python's JSON parser raises, besides its own error.
+_UNREADABLE: dict[type, str] = {
+    RecursionError: f"{TOO_DEEP}.",
+    UnicodeDecodeError: NOT_UTF_8,
+    ValueError: "The body has a number that is too long to read. Send it as a string.",
+}
 
 
 class Unprocessable(errors.InvalidRequest):
@@ -46,14 +55,16 @@ def describe_mistakes(mistakes: Iterable[Mapping[str, Any]]) -> str:
     """Pydantic's errors as one sentence each. They never quote the input, which may hold a key."""
 
     def describe(mistake: Mapping[str, Any]) -> str:
-        where = ".".join(str(part) for part in mistake["loc"] if part != "body")
+        # Pydantic names a union's members there too, as `list[str]`.
+        where = ".".join(p for p in map(str, mistake["loc"]) if p != "body" and "[" not in p)
         if mistake["type"] == "json_invalid":
             return "The body is not valid JSON."
-        if not where:
+        if not where and mistake["type"] != "value_error":
             return "Send a JSON object, with the header `Content-Type: application/json`."
-        return f"`{where}`: {mistake['msg'].removeprefix('Value error, ').rstrip('.')}."
+        cause = mistake["msg"].removeprefix("Value error, ").rstrip(".")
+        return f"`{where[:200]}`: {cause}." if where else f"{cause}."
 
-    return " ".join([*dict.fromkeys(map(describe, mistakes))][:10])
+    return " ".join(dict.fromkeys(map(describe, islice(mistakes, MAX_MISTAKES))))
 
 
 class ErrorResponder:
@@ -82,8 +93,9 @@ class ErrorResponder:
                 if isinstance(error.__cause__, TailraceError):
                     return self.respond(request, error.__cause__)
                 code = "not_found" if error.status_code == 404 else "invalid_request"
+                message = _UNREADABLE.get(type(error.__cause__), error.detail)
                 response = self.respond(
-                    request, TailraceError(error.detail, code=code), error.status_code
+                    request, TailraceError(message, code=code), error.status_code
                 )
                 response.headers.update(error.headers or {})
                 return response

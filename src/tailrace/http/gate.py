@@ -6,12 +6,13 @@ from urllib.parse import urlencode
 from fastapi import Request, Response
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import RedirectResponse
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tailrace.config import Settings
-from tailrace.errors import TailraceError, TooLarge, Unauthorized
+from tailrace.errors import TailraceError, Unauthorized
 from tailrace.http.auth import Auth
 from tailrace.http.bodies import route_path
+from tailrace.http.body_limits import Budget, LimitedBody
 from tailrace.http.errors import ErrorResponder
 
 CONSOLE = "/console"
@@ -22,7 +23,7 @@ EXPOSED_HEADERS = ("X-Run-Id", "Location", "Content-Location", "Retry-After", "C
 def guarded(
     app: ASGIApp, settings: Settings, auth: Auth, errors: ErrorResponder, public: Collection[str]
 ) -> ASGIApp:
-    gate = Gate(app, auth, errors, public, settings.max_body_bytes)
+    gate = Gate(app, auth, errors, public, Budget(settings))
     if not settings.cors_origins:
         return gate
     # Outside the gate: a preflight has no token, and a page must be able to read a 401.
@@ -45,37 +46,33 @@ class Gate:
         auth: Auth,
         errors: ErrorResponder,
         public: Collection[str],
-        max_body_bytes: int,
+        budget: Budget,
     ) -> None:
         self._app = app
         self._auth = auth
         self._errors = errors
         self._public = frozenset(public)
         self._public_prefixes = tuple(path[:-1] for path in public if path.endswith("*"))
-        self._max_body_bytes = max_body_bytes
+        self._budget = budget
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, path = Request(scope), route_path(scope)
+        media_type = request.headers.get("content-type", "").partition(";")[0]
+        body = LimitedBody(receive, self._budget, is_json="json" in media_type.lower())
         try:
             if path not in self._public and not path.startswith(self._public_prefixes):
                 scope["tailrace.caller"] = await self._auth.identify(request)
-            self._check_size(int(request.headers.get("content-length", 0)))
+            body.check_size(int(request.headers.get("content-length", 0)))
         except Unauthorized as error:
             return await self._ask_for_token(request, error)(scope, receive, send)
         except TailraceError as error:
             return await self._errors.respond(request, error)(scope, receive, send)
-        received = 0
-
-        async def receive_within_limit() -> Message:
-            nonlocal received
-            message = await receive()
-            received += len(message.get("body", b""))
-            self._check_size(received)
-            return message
-
-        return await self._app(scope, receive_within_limit, send)
+        try:
+            return await self._app(scope, body.receive, send)
+        finally:
+            body.release()
 
     def _ask_for_token(self, request: Request, error: Unauthorized) -> Response:
         path = route_path(request.scope)
@@ -87,10 +84,3 @@ class Gate:
         response = self._errors.respond(request, error)
         response.headers["WWW-Authenticate"] = "Bearer"
         return response
-
-    def _check_size(self, size: int) -> None:
-        if size > self._max_body_bytes:
-            raise TooLarge(
-                f"The request's body is over the limit of {self._max_body_bytes:,} bytes "
-                "(TAILRACE_MAX_BODY_BYTES)."
-            )

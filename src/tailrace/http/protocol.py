@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from fastapi import APIRouter, Request
+from pydantic import BaseModel
 
 from tailrace.agents.agent import Agents
 from tailrace.agents.builtin import Resources
@@ -13,6 +14,8 @@ from tailrace.http.caller import Caller
 from tailrace.http.encoder import Encoder
 from tailrace.http.errors import ErrorBody
 from tailrace.http.headers import apply_headers
+from tailrace.http.openapi import Error
+from tailrace.http.request_files import RequestFiles
 from tailrace.http.stream import RunStream
 from tailrace.runs.engine import Engine
 from tailrace.runs.reader import Reader
@@ -47,6 +50,7 @@ class Server:
 
     async def start(self, request: Request, run: RunRequest) -> Reader:
         apply_headers(request, run)
+        run.files = RequestFiles.of(request).take()
         return await self.engine.start(run)
 
     async def stream(self, request: Request, run: RunRequest) -> RunStream:
@@ -75,3 +79,4 @@ class Protocol:
     encoders: Mapping[str, MakeEncoder] = field(default_factory=dict)
     error_bodies: Mapping[str, ErrorBody] = field(default_factory=dict)  # by path prefix
     public_paths: tuple[str, ...] = ()
+    error_model: type[BaseModel] = Error  # for OpenAPI

@@ -16,6 +16,7 @@ from tailrace.http.caller import Caller
 from tailrace.http.content_parts import Enclosed, Linked, Part, Uploaded, parse_parts, parse_url
 from tailrace.http.headers import keys_in
 from tailrace.http.protocol import Server
+from tailrace.http.request_files import RequestFiles
 from tailrace.http.uploads import new_file
 from tailrace.jsontext import Json
 from tailrace.models.media import Intake, Room
@@ -25,6 +26,7 @@ from tailrace.store.statements import ThreadKey
 from tailrace.tools.download import download
 
 MAX_ATTACHMENTS = 20
+_FilePart = Uploaded | Linked | Enclosed
 
 
 class _Attachment(NamedTuple):
@@ -47,7 +49,7 @@ async def user_message(
 ) -> HumanMessage:
     """Refuses a message that is empty, or has a file that the model could not read.
 
-    Files are stored with the thread and referred to. A user's graph, and a run with no
+    Files are referred to, and stored with the run. A user's graph, and a run with no
     `thread_id`, get them inline. `where` is the content's name in the request, for errors.
     """
     parts = [part for part in parse_parts(content, where) if not _is_blank(part)]
@@ -60,9 +62,16 @@ async def user_message(
     caller = Caller.of(request)
     intake = await intake_of(server, request, agent, model)
     thread = caller.thread(thread_id) if intake and thread_id is not None else None
-    attachments = await _gather(server, caller.owner, thread, parts, intake)
+    wanted = [part for part in parts if not isinstance(part, str)]
+    if len(wanted) > MAX_ATTACHMENTS:
+        raise InvalidRequest(f"A message may have {MAX_ATTACHMENTS} files, not {len(wanted)}.")
+    brought = RequestFiles.of(request)
+    brought.expect(len(wanted))
+    attachments = await _gather(server, caller.owner, thread, wanted, intake)
+    brought.weigh(sum(file.size for file, _ in attachments), server.settings.max_body_bytes)
     if thread:
-        blocks = await server.database.write(_as_references, attachments)
+        brought.unstored += [(file, data) for file, data in attachments if data]
+        blocks = [reference_to(file) for file, _ in attachments]
     else:
         blocks = await server.database.read(_as_inline, attachments)
     in_order = iter(blocks)
@@ -85,12 +94,13 @@ async def intake_of(
 
 
 async def _gather(
-    server: Server, owner: str, thread: ThreadKey | None, parts: list[Part], intake: Intake | None
+    server: Server,
+    owner: str,
+    thread: ThreadKey | None,
+    wanted: list[_FilePart],
+    intake: Intake | None,
 ) -> list[_Attachment]:
     """One by one, so that no more is fetched after the first that is refused."""
-    wanted = [part for part in parts if not isinstance(part, str)]
-    if len(wanted) > MAX_ATTACHMENTS:
-        raise InvalidRequest(f"A message may have {MAX_ATTACHMENTS} files, not {len(wanted)}.")
     room, most = Room(intake) if intake else None, server.settings.max_body_bytes
     attachments: list[_Attachment] = []
     for part in wanted:
@@ -108,7 +118,7 @@ async def _gather(
 
 
 async def _obtain(
-    server: Server, owner: str, thread: ThreadKey | None, part: Uploaded | Linked | Enclosed
+    server: Server, owner: str, thread: ThreadKey | None, part: _FilePart
 ) -> _Attachment:
     settings = server.settings
     if isinstance(part, Uploaded):
@@ -124,13 +134,6 @@ async def _obtain(
         name, data = "", await asyncio.to_thread(part.decode, part.payload)
     file = await asyncio.to_thread(new_file, settings, owner, part.name or name, data, thread)
     return _Attachment(file, data)
-
-
-def _as_references(connection: Connection, attachments: list[_Attachment]) -> list[Json]:
-    for file, data in attachments:
-        if data:
-            files.add(connection, file, data)
-    return [reference_to(file) for file, _ in attachments]
 
 
 def _as_inline(connection: Connection, attachments: list[_Attachment]) -> list[Json]:

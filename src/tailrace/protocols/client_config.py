@@ -1,13 +1,15 @@
 """The part of a client's `RunnableConfig` that may reach a graph."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from tailrace.http.bodies import Body
+from tailrace.http.bodies import MAX_NAMES, Body, Metadata
 from tailrace.jsontext import Json
 
 MAX_RECURSION_LIMIT = 10_000
+MAX_TAGS = 100  # some streams repeat them in every event
+MAX_TAG_LENGTH = 256
 _INTERNAL_PREFIXES = ("__", "checkpoint_", "langgraph_")
 _INTERNAL_KEYS = {"thread_id", "run_id"}
 
@@ -15,9 +17,13 @@ _INTERNAL_KEYS = {"thread_id", "run_id"}
 class ClientConfig(Body):
     """Other keys are ignored: a client that runs inside a graph sends that graph's whole config."""
 
-    configurable: dict[str, Any] = Field(default={}, description="Values for the graph to read.")
-    tags: list[str] = Field(default=[])
-    metadata: dict[str, Any] = Field(default={})
+    configurable: dict[str, Any] = Field(
+        default={}, max_length=MAX_NAMES, description="Values for the graph to read."
+    )
+    tags: list[Annotated[str, Field(max_length=MAX_TAG_LENGTH)]] = Field(
+        default=[], max_length=MAX_TAGS
+    )
+    metadata: Metadata = Field(default={})
     recursion_limit: int | None = Field(default=None, ge=1)
 
     def for_graph(self) -> Json:

@@ -17,8 +17,9 @@ from langchain_core.messages import (
 )
 from pydantic import ValidationError
 
+from tailrace.http.bodies import is_too_deep
 from tailrace.http.errors import Unprocessable, describe_mistakes
-from tailrace.jsontext import Json
+from tailrace.jsontext import Json, plain
 
 _NAMES: dict[type[BaseMessage], tuple[str, ...]] = {
     HumanMessage: ("human", "user", "HumanMessage", "HumanMessageChunk"),
@@ -104,5 +105,8 @@ def _tool_call(call: Json) -> Json:
     if function := call.get("function"):
         sent = function.get("arguments") or {}
         arguments = msgspec.json.decode(sent) if isinstance(sent, str) else sent
+        if is_too_deep(arguments):
+            raise RecursionError
+        arguments = plain(arguments)
         call = {"name": function["name"], "args": arguments, "id": call.get("id")}
     return {"name": call["name"], "args": call["args"], "id": call.get("id")}

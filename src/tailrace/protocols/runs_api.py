@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from tailrace.http.caller import Caller
+from tailrace.http.openapi import SSE, replies
 from tailrace.http.protocol import Protocol, Server
 from tailrace.jsontext import Json
 from tailrace.store import runs
@@ -97,9 +98,14 @@ def routes(server: Server) -> APIRouter:
 
     @router.get("/{run_id}")
     async def get_run(request: Request, run_id: str) -> RunInfo:
+        """A run's status, error, usage and metadata."""
         return RunInfo.of(await server.run_for(Caller.trusted(request), run_id))
 
-    @router.get("/{run_id}/stream", response_class=Response)
+    @router.get(
+        "/{run_id}/stream",
+        response_class=Response,
+        responses=replies("Events, or JSON lines.", SSE, "application/json"),
+    )
     async def stream_run(
         request: Request, run_id: str, after: Annotated[int, Query(ge=0)] = 0
     ) -> Response:

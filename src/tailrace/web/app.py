@@ -17,6 +17,7 @@ from tailrace.errors import ModelError
 from tailrace.http.auth import Auth
 from tailrace.http.errors import ErrorResponder
 from tailrace.http.gate import guarded
+from tailrace.http.openapi import error_replies
 from tailrace.http.protocol import Server
 from tailrace.models.pool import Models
 from tailrace.runs.engine import Engine
@@ -24,7 +25,8 @@ from tailrace.runs.upkeep import Upkeep
 from tailrace.store import open_database, presence_for
 from tailrace.tools.tavily import Tavily
 from tailrace.web.lifetime import Lifetime
-from tailrace.web.protocols import PROTOCOLS
+from tailrace.web.openapi import App
+from tailrace.web.protocols import PROTOCOLS, PUBLIC_PATHS
 
 
 def create_app(
@@ -62,8 +64,9 @@ def _assemble(settings: Settings, graphs: Mapping[str, object] | None) -> FastAP
             await stack.enter_async_context(Upkeep(engine, presence).running())
             yield
 
-    app = FastAPI(
+    app = App(
         title="Tailrace",
+        summary="A LangGraph agent behind a streaming API.",
         version=version("tailrace"),
         lifespan=lifespan,
         docs_url=None,
@@ -71,11 +74,10 @@ def _assemble(settings: Settings, graphs: Mapping[str, object] | None) -> FastAP
     )
     app.state.server = server
     for protocol in PROTOCOLS:
-        app.include_router(protocol.routes(server))
+        app.include_router(protocol.routes(server), responses=error_replies(protocol.error_model))
     errors = ErrorResponder({p: b for each in PROTOCOLS for p, b in each.error_bodies.items()})
     errors.install(app)
-    public = [path for protocol in PROTOCOLS for path in protocol.public_paths]
-    app.add_middleware(guarded, settings, server.auth, errors, public)
+    app.add_middleware(guarded, settings, server.auth, errors, PUBLIC_PATHS)
     return app
 
 

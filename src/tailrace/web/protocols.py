@@ -27,3 +27,4 @@ PROTOCOLS = [
     console.PROTOCOL,
     langserve.PROTOCOL,  # last, because its paths begin with any agent's name
 ]
+PUBLIC_PATHS = {path for protocol in PROTOCOLS for path in protocol.public_paths}

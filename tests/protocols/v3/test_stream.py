@@ -206,7 +206,7 @@ def test_metadata_is_stored_and_filters_runs(v3, server, thread):
         ({"reasoning_effort": "max"}, 422, "'high'"),
         ({"channel": "beta"}, 422, "'tester'"),
         ({"environment_overrides": {"A": ["b"]}}, 422, "environment_overrides.A"),
-        ({"custom_tags": {"a": "x" * 20_000}}, 413, "16,384"),
+        ({"custom_tags": {"a": "x" * 70_000}}, 413, "65,536"),
     ],
 )
 def test_a_bad_request_is_refused_before_the_run(v3, fields, status, said):

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
+from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Protocol, Server
 from tailrace.protocols.ag_ui import state
 from tailrace.protocols.ag_ui.encoder import NAME, AgUiEncoder
@@ -13,7 +14,12 @@ from tailrace.runs.request import RunOptions
 
 
 def routes(server: Server) -> APIRouter:
-    router = APIRouter(prefix="/ag-ui", tags=["AG-UI"], default_response_class=Response)
+    router = APIRouter(
+        prefix="/ag-ui",
+        tags=["AG-UI"],
+        default_response_class=Response,
+        responses=event_stream("AG-UI events."),
+    )
 
     @router.post("", openapi_extra=documented({}))
     @router.post("/{agent}", openapi_extra=documented({}))

@@ -5,8 +5,8 @@ from fastapi import APIRouter, Request, Response
 from tailrace.events import Event
 from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
+from tailrace.http.openapi import Responses, event_stream
 from tailrace.http.protocol import Protocol, Server
-from tailrace.jsontext import Json
 from tailrace.protocols.ai_sdk.encoder import NAME, UIMessageEncoder
 from tailrace.protocols.ai_sdk.request import UIChatRequest
 from tailrace.protocols.resent import reconcile
@@ -14,22 +14,23 @@ from tailrace.runs.request import RunOptions
 from tailrace.store import runs
 from tailrace.store.runs import Run
 
-_NOTHING_TO_RESUME: dict[int | str, Json] = {204: {"description": "There is nothing to resume."}}
+_STREAM = event_stream("A UI message stream.")
+_STREAM_OR_NOTHING: Responses = _STREAM | {204: {"description": "There is nothing to resume."}}
 
 
 def routes(server: Server) -> APIRouter:
     router = APIRouter(prefix="/ai-sdk", tags=["AI SDK"], default_response_class=Response)
 
-    @router.post("", openapi_extra=documented({}))
-    @router.post("/{agent}", openapi_extra=documented({}))
+    @router.post("", openapi_extra=documented({}), responses=_STREAM)
+    @router.post("/{agent}", openapi_extra=documented({}), responses=_STREAM)
     async def chat(request: Request, body: UIChatRequest, agent: str | None = None) -> Response:
         """Answer a `useChat` request, as a UI message stream."""
         chosen = Caller.of(request).pick_chat_agent(server.agents, agent)
         options = RunOptions(view=body.view())
         return await reconcile.stream(server, request, chosen, body.chat(), options)
 
-    @router.get("/{chat_id}/stream", responses=_NOTHING_TO_RESUME)
-    @router.get("/{agent}/{chat_id}/stream", responses=_NOTHING_TO_RESUME)
+    @router.get("/{chat_id}/stream", responses=_STREAM_OR_NOTHING)
+    @router.get("/{agent}/{chat_id}/stream", responses=_STREAM_OR_NOTHING)
     async def resume_chat(request: Request, chat_id: str, agent: str | None = None) -> Response:
         """The answer that is under way, or one whose end nobody saw, from its start."""
         run = await _last_run(server, request, chat_id, agent)

@@ -16,7 +16,7 @@ from tailrace.protocols.resent.chat import (
 )
 
 
-class Approval(Body):
+class ApprovalAnswer(Body):
     id: str
     approved: bool = False
 
@@ -32,7 +32,7 @@ class UIPart(Body):
     input: Any = None
     output: Any = None
     errorText: str = ""
-    approval: Approval | None = None
+    approval: ApprovalAnswer | None = None
 
     def file(self) -> Json:
         return {"type": "file", "url": self.url, "filename": self.filename}
@@ -41,7 +41,7 @@ class UIPart(Body):
 class UIMessage(Body):
     id: str = ""
     role: Literal["system", "user", "assistant"]
-    parts: list[UIPart]
+    parts: list[UIPart] = Field(fail_fast=True)
 
 
 class UIChatRequest(Body):

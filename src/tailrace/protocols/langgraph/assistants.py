@@ -15,10 +15,11 @@ from tailrace.agents.agent import Agent
 from tailrace.agents.builtin import BuiltinAgent
 from tailrace.agents.graph import Graph
 from tailrace.errors import InvalidRequest
-from tailrace.http.bodies import Body, json_response
+from tailrace.http.bodies import Body, Names, json_response
 from tailrace.http.caller import Caller
 from tailrace.http.protocol import Server
 from tailrace.jsontext import Json, plain
+from tailrace.protocols.langgraph.replies import AssistantReply
 from tailrace.protocols.langgraph.shapes import selected, timestamp
 from tailrace.store.search import contains
 
@@ -35,7 +36,7 @@ class AssistantSearch(AssistantFilter):
     limit: int = Field(10, ge=1, le=1000)
     offset: int = Field(0, ge=0)
     sort_order: Literal["asc", "desc"] = Field("asc", description="By name.")
-    select: list[str] | None = None
+    select: Names | None = None
 
 
 def add_routes(router: APIRouter, server: Server) -> None:
@@ -61,11 +62,11 @@ def add_routes(router: APIRouter, server: Server) -> None:
         )
         return [shape for shape in shapes if contains(shape["metadata"], wanted.metadata)]
 
-    @router.get("/info")
+    @router.get("/info", response_model=Json)
     async def get_server_info() -> Response:
         return json_response(info)
 
-    @router.post("/assistants/search")
+    @router.post("/assistants/search", response_model=list[AssistantReply])
     async def search_assistants(request: Request, body: AssistantSearch) -> Response:
         found = matching(request, body)[:: 1 if body.sort_order == "asc" else -1]
         end = body.offset + body.limit
@@ -78,11 +79,11 @@ def add_routes(router: APIRouter, server: Server) -> None:
     async def count_assistants(request: Request, body: AssistantFilter) -> int:
         return len(matching(request, body))
 
-    @router.get(ASSISTANT)
+    @router.get(ASSISTANT, response_model=AssistantReply)
     async def get_assistant(request: Request, assistant_id: str) -> Response:
         return json_response(_assistant_shape(picked(request, assistant_id), started))
 
-    @router.get(f"{ASSISTANT}/graph")
+    @router.get(f"{ASSISTANT}/graph", response_model=Json)
     async def get_assistant_graph(
         request: Request, assistant_id: str, xray: str = "false"
     ) -> Response:
@@ -95,7 +96,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
             raise InvalidRequest("LangGraph cannot draw this graph.") from None
         return json_response(plain(drawn.to_json()))
 
-    @router.get(f"{ASSISTANT}/schemas")
+    @router.get(f"{ASSISTANT}/schemas", response_model=Json)
     async def get_assistant_schemas(request: Request, assistant_id: str) -> Response:
         """A schema that JSON Schema cannot express is null."""
         agent = picked(request, assistant_id)
@@ -103,8 +104,8 @@ def add_routes(router: APIRouter, server: Server) -> None:
         graph = _chat_graph() if isinstance(agent, BuiltinAgent) else agent.graph
         return json_response(await asyncio.to_thread(_schemas, agent.name, graph))
 
-    @router.get(f"{ASSISTANT}/subgraphs")
-    @router.get(f"{ASSISTANT}/subgraphs/{{namespace}}")
+    @router.get(f"{ASSISTANT}/subgraphs", response_model=Json)
+    @router.get(f"{ASSISTANT}/subgraphs/{{namespace}}", response_model=Json)
     async def get_assistant_subgraphs(
         request: Request, assistant_id: str, namespace: str | None = None, recurse: bool = False
     ) -> Response:

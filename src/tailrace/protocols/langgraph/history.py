@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
+from tailrace.jsontext import squashed
 from tailrace.protocols.langgraph.encoder import NAME
 from tailrace.protocols.resent.alignment import SENT_BY, align
 from tailrace.protocols.resent.chat import Chat
@@ -86,4 +87,4 @@ def _stands(sent: BaseMessage, stored: BaseMessage) -> bool:
 
 
 def _gist(message: BaseMessage) -> str:
-    return f"{message.type} {''.join(message.text.split())}"
+    return f"{message.type} {squashed(message.text)}"

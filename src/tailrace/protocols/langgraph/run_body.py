@@ -6,7 +6,7 @@ from langgraph.types import Command, Send
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from tailrace.errors import InvalidRequest
-from tailrace.http.bodies import Body
+from tailrace.http.bodies import MAX_NAMES, Body, Metadata, Names
 from tailrace.jsontext import Json
 from tailrace.protocols.client_config import ClientConfig
 from tailrace.protocols.client_messages import with_parsed_messages
@@ -14,7 +14,7 @@ from tailrace.protocols.langgraph.state import AtCheckpoint
 from tailrace.protocols.langgraph.unsupported import NotSupported
 from tailrace.protocols.langgraph.view import Mode
 
-Nodes = list[str] | Literal["*"] | None
+Nodes = Names | Literal["*"] | None
 OneOrMore = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
 
 
@@ -26,7 +26,7 @@ class SendBody(Body):
 class CommandBody(Body):
     resume: Any = Field(None, description="The answer, or answers by the id of their interrupt.")
     update: Json | list[tuple[str, Any]] | None = None
-    goto: Annotated[list[str | SendBody], OneOrMore] = Field([])
+    goto: Annotated[list[str | SendBody], Field(max_length=MAX_NAMES), OneOrMore] = Field([])
 
     @property
     def nodes(self) -> list[str]:
@@ -49,8 +49,10 @@ class RunBody(AtCheckpoint):
     command: CommandBody | None = None
     config: ClientConfig = Field({}, validate_default=True)
     context: Json | None = None
-    metadata: Json = Field({})
-    stream_mode: Annotated[list[Mode], OneOrMore] = Field([], description="By default, `values`.")
+    metadata: Metadata = Field({})
+    stream_mode: Annotated[list[Mode], Field(max_length=MAX_NAMES), OneOrMore] = Field(
+        [], description="By default, `values`."
+    )
     stream_subgraphs: bool = False
     stream_resumable: bool = Field(False, description="Makes `continue` the `on_disconnect`.")
     on_disconnect: Literal["cancel", "continue"] | None = None

@@ -13,9 +13,10 @@ from tailrace.events import Failure
 from tailrace.http.bodies import Body, json_response
 from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
+from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Server
 from tailrace.http.stream import RunStream
-from tailrace.jsontext import plain
+from tailrace.jsontext import Json, plain
 from tailrace.protocols.langgraph.decoder import Decoder, Delivery
 from tailrace.protocols.langgraph.encoder import (
     NAME,
@@ -25,6 +26,7 @@ from tailrace.protocols.langgraph.encoder import (
     StreamEncoder,
     result_shape,
 )
+from tailrace.protocols.langgraph.replies import RunReply
 from tailrace.protocols.langgraph.run_body import RunBody
 from tailrace.protocols.langgraph.shapes import (
     RUN_STATUSES,
@@ -45,10 +47,11 @@ from tailrace.store.runs import Run
 RUN = f"{THREAD}/runs/{{run_id}}"
 Action = Literal["interrupt", "rollback"]
 _CURSOR = re.compile(r"([0-9]{1,15})(?:\.([0-9]{1,9}))?")
-_STARTS: list[tuple[Delivery, str, str]] = [
-    ("stream", "/stream", "Start a run and stream it"),
-    ("wait", "/wait", "Start a run and wait for its final values"),
-    ("background", "", "Start a run in the background"),
+_STREAM: Json = {"response_class": Response, "responses": event_stream("An event for each mode.")}
+_STARTS: list[tuple[Delivery, str, str, Json]] = [
+    ("stream", "/stream", "Start a run and stream it", _STREAM),
+    ("wait", "/wait", "Start a run and wait for its final values", {}),
+    ("background", "", "Start a run in the background", {"response_model": RunReply}),
 ]
 
 
@@ -59,18 +62,20 @@ class RunsToCancel(Body):
 
 
 def add_starting_routes(router: APIRouter, server: Server) -> None:
-    for delivery, suffix, summary in _STARTS:
-        _add_start(router, server, delivery, suffix, summary)
+    for delivery, suffix, summary, reply in _STARTS:
+        _add_start(
+            router, server, delivery, suffix, summary, reply | {"openapi_extra": documented({})}
+        )
 
 
 def _add_start(
-    router: APIRouter, server: Server, delivery: Delivery, suffix: str, summary: str
+    router: APIRouter, server: Server, delivery: Delivery, suffix: str, summary: str, options: Json
 ) -> None:
-    @router.post(f"{THREAD}/runs{suffix}", summary=summary, openapi_extra=documented({}))
+    @router.post(f"{THREAD}/runs{suffix}", summary=summary, **options)
     async def start_run(request: Request, thread_id: str, body: RunBody) -> Response:
         return await _start(server, request, thread_id, body, delivery)
 
-    @router.post(f"/runs{suffix}", summary=f"{summary}, threadless", openapi_extra=documented({}))
+    @router.post(f"/runs{suffix}", summary=f"{summary}, threadless", **options)
     async def start_threadless_run(request: Request, body: RunBody) -> Response:
         return await _start(server, request, None, body, delivery)
 
@@ -98,8 +103,8 @@ def add_run_routes(router: APIRouter, server: Server) -> None:
             raise NotFound(f"This conversation has no run with the id {run_id!r}.")
         return run
 
-    @router.get(f"{RUN}/stream")
-    @router.get("/runs/{run_id}/stream")
+    @router.get(f"{RUN}/stream", **_STREAM)
+    @router.get("/runs/{run_id}/stream", **_STREAM)
     async def join_run_stream(
         request: Request,
         run_id: str,
@@ -156,14 +161,14 @@ def add_run_routes(router: APIRouter, server: Server) -> None:
             if caller.may_use(run.agent) and body.status in (None, "all", RUN_STATUSES[run.status]):
                 await _cancel(server, run, action)
 
-    @router.get(RUN)
+    @router.get(RUN, response_model=RunReply)
     async def get_thread_run(request: Request, thread_id: str, run_id: str) -> Response:
         run = await run_in(Caller.trusted(request), thread_id, run_id)
         if _was_rolled_back(run):
             raise NotFound(f"The run {run_id!r} was rolled back.")
         return json_response(run_shape(run))
 
-    @router.get(f"{THREAD}/runs")
+    @router.get(f"{THREAD}/runs", response_model=list[RunReply])
     async def list_thread_runs(
         request: Request,
         thread_id: str,

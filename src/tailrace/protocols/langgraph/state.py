@@ -7,11 +7,12 @@ from fastapi import APIRouter, Query, Request, Response
 from langgraph.types import StateUpdate
 from pydantic import BeforeValidator, Field
 
-from tailrace.http.bodies import Body, json_response
+from tailrace.http.bodies import Body, Names, json_response
 from tailrace.http.caller import Caller
 from tailrace.http.protocol import Server
 from tailrace.jsontext import Json
 from tailrace.protocols.client_messages import with_parsed_messages
+from tailrace.protocols.langgraph.replies import CheckpointReply, StateReply
 from tailrace.protocols.langgraph.shapes import THREAD, checkpoint_shape, selected, state_shape
 from tailrace.runs.state_update import update_state
 from tailrace.runs.thread_state import ThreadState
@@ -36,7 +37,7 @@ class AtCheckpoint(Body):
 
 class StateQuery(AtCheckpoint):
     subgraphs: bool = False
-    select: list[str] | None = None
+    select: Names | None = None
 
 
 def _id_in(sent: Any) -> Any:
@@ -49,7 +50,7 @@ class HistoryQuery(AtCheckpoint):
     limit: int = Field(default=10, ge=1, le=1000)
     before: Annotated[CheckpointId | None, BeforeValidator(_id_in)] = None
     metadata: Json | None = None
-    select: list[str] | None = None
+    select: Names | None = None
 
 
 class Update(Body):
@@ -77,7 +78,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
         caller = Caller.trusted(request)
         return await state_for(server, caller, thread_id, where.checkpoint.checkpoint_ns)
 
-    @router.post(f"{THREAD}/state/checkpoint")
+    @router.post(f"{THREAD}/state/checkpoint", response_model=StateReply)
     async def get_state_at_checkpoint(
         request: Request, thread_id: str, body: StateQuery
     ) -> Response:
@@ -85,14 +86,14 @@ def add_routes(router: APIRouter, server: Server) -> None:
         found = await state.at(body.at, subgraphs=body.subgraphs)
         return json_response(_selected(state_shape(found), body.select))
 
-    @router.get(f"{THREAD}/state")
+    @router.get(f"{THREAD}/state", response_model=StateReply)
     async def get_state(
         request: Request, thread_id: str, subgraphs: bool = False, select: Selection = None
     ) -> Response:
         query = StateQuery(subgraphs=subgraphs, select=select)
         return await get_state_at_checkpoint(request, thread_id, query)
 
-    @router.get(f"{THREAD}/state/{{checkpoint_id}}")
+    @router.get(f"{THREAD}/state/{{checkpoint_id}}", response_model=StateReply)
     async def get_state_by_checkpoint_id(
         request: Request,
         thread_id: str,
@@ -103,7 +104,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
         query = StateQuery(checkpoint_id=checkpoint_id, subgraphs=subgraphs, select=select)
         return await get_state_at_checkpoint(request, thread_id, query)
 
-    @router.post(f"{THREAD}/state")
+    @router.post(f"{THREAD}/state", response_model=CheckpointReply)
     async def update_thread_state(
         request: Request, thread_id: str, body: UpdateAtCheckpoint
     ) -> Response:
@@ -114,7 +115,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
         # Python's client reads the first, and JS's the second.
         return json_response({"checkpoint": checkpoint, "configurable": checkpoint} | checkpoint)
 
-    @router.post(f"{THREAD}/history")
+    @router.post(f"{THREAD}/history", response_model=list[StateReply])
     async def get_history(request: Request, thread_id: str, body: HistoryQuery) -> Response:
         """Newest first, over all branches. With a checkpoint's id, that state alone."""
         state = await opened(request, thread_id, body)
@@ -129,7 +130,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
             lambda: json_response([_selected(state_shape(each), body.select) for each in found])
         )
 
-    @router.get(f"{THREAD}/history")
+    @router.get(f"{THREAD}/history", response_model=list[StateReply])
     async def get_history_by_query(
         request: Request,
         thread_id: str,

@@ -11,10 +11,11 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from tailrace.errors import Conflict, NotFound, TailraceError
-from tailrace.http.bodies import Body, json_response
+from tailrace.http.bodies import Body, Metadata, Names, check_metadata, json_response
 from tailrace.http.caller import Caller
 from tailrace.http.protocol import Server
 from tailrace.jsontext import Json
+from tailrace.protocols.langgraph.replies import ThreadReply
 from tailrace.protocols.langgraph.shapes import (
     THREAD,
     THREAD_STATUSES,
@@ -41,7 +42,7 @@ _STEP_OF_PATH = re.compile(r"\[(-?\d{1,9})\]|([^.\[\]]+)")
 
 
 class ThreadChange(Body):
-    metadata: Json = Field({}, description="Merged into what the thread has.")
+    metadata: Metadata = Field({}, description="Merged into what the thread has.")
     ttl: Any = Field(None, description="Not supported.")
 
     def refuse_ttl(self) -> None:
@@ -50,7 +51,7 @@ class ThreadChange(Body):
 
 
 class Superstep(Body):
-    updates: list[Update] = Field(min_length=1)
+    updates: list[Update] = Field(min_length=1, max_length=100)
 
 
 class NewThread(ThreadChange):
@@ -61,7 +62,7 @@ class NewThread(ThreadChange):
 
 class ThreadFilter(Body):
     ids: list[str] | None = Field(None, max_length=1000)
-    metadata: Json = Field({})
+    metadata: Metadata = Field({})
     values: Json = Field({}, description="Slow: each thread's state is loaded.")
     status: ThreadStatus | None = None
 
@@ -85,7 +86,7 @@ class ThreadSearch(ThreadFilter):
         "updated_at"
     )
     sort_order: Literal["asc", "desc"] = "desc"
-    select: list[str] | None = None
+    select: Names | None = None
     extract: dict[str, Annotated[str, Field(max_length=1000)]] = Field(
         {}, max_length=10, description="Paths such as `values.messages[-1].content`, by alias."
     )
@@ -128,7 +129,7 @@ class ThreadShapes:
 def add_routes(router: APIRouter, server: Server) -> None:
     shapes = ThreadShapes(server)
 
-    @router.post("/threads")
+    @router.post("/threads", response_model=ThreadReply)
     async def create_thread(request: Request, body: NewThread) -> Response:
         """`metadata.graph_id` gives the thread to an agent. Otherwise its first run does."""
         caller = Caller.trusted(request) if body.supersteps else Caller.of(request)
@@ -154,7 +155,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
             return json_response(await shapes.one(key))
         return json_response(thread_shape(thread, "completed", None))
 
-    @router.post("/threads/search")
+    @router.post("/threads/search", response_model=list[ThreadReply])
     async def search_threads(request: Request, body: ThreadSearch) -> Response:
         order_by = body.sort_by.removeprefix("state_")
         query = body.query(
@@ -180,12 +181,16 @@ def add_routes(router: APIRouter, server: Server) -> None:
             return sum([1 async for _ in shapes.with_values(query, body.values)])
         return await server.database.read(search.count_threads, query)
 
-    @router.get(THREAD)
+    @router.get(THREAD, response_model=ThreadReply)
     async def get_thread(request: Request, thread_id: str) -> Response:
         thread = await server.thread_for(Caller.trusted(request), thread_id)
         return json_response(await shapes.one(thread.key))
 
-    @router.patch(THREAD)
+    @router.patch(
+        THREAD,
+        response_model=ThreadReply,
+        responses={204: {"description": "With `Prefer: return=minimal`."}},
+    )
     async def update_thread(request: Request, thread_id: str, body: ThreadChange) -> Response:
         body.refuse_ttl()
         thread = await server.thread_for(Caller.trusted(request), thread_id)
@@ -211,7 +216,7 @@ def _agent_for(body: NewThread, caller: Caller, server: Server) -> str | None:
 
 def _merge_metadata(connection: Connection, key: ThreadKey, changes: Json) -> None:
     thread = threads.get(connection, key, lock=True)
-    threads.touch(connection, key, metadata=thread.metadata | changes)
+    threads.touch(connection, key, metadata=check_metadata(thread.metadata | changes))
 
 
 def _extracted(thread: Json, paths: dict[str, str]) -> Json:

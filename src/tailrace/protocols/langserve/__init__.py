@@ -2,6 +2,7 @@
 
 from tailrace.http.protocol import Protocol
 from tailrace.protocols.langserve import calls
+from tailrace.protocols.langserve.replies import LangServeError
 from tailrace.protocols.langserve.routes import routes
 from tailrace.protocols.langserve.stream import StreamEncoder
 from tailrace.protocols.langserve.stream_events import StreamEventsEncoder
@@ -15,4 +16,5 @@ PROTOCOL = Protocol(
         calls.STREAM_LOG.protocol: StreamLogEncoder,
         calls.STREAM_EVENTS.protocol: StreamEventsEncoder,
     },
+    error_model=LangServeError,
 )

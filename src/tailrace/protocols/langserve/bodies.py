@@ -1,10 +1,10 @@
 """What clients send. Unknown keys are ignored, `kwargs` and `diff` among them."""
 
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from tailrace.http.bodies import Body
+from tailrace.http.bodies import Body, Names
 from tailrace.protocols.client_config import ClientConfig
 
 MAX_BATCH_SIZE = 100
@@ -37,18 +37,20 @@ class InvokeRequest(Body):
 
 class BatchRequest(Body):
     inputs: list[Any] = Field(max_length=MAX_BATCH_SIZE)
-    config: Config | list[Config] = Field(Config(), description="One for all, or one for each.")
+    config: Config | Annotated[list[Config], Field(max_length=MAX_BATCH_SIZE)] = Field(
+        Config(), description="One for all, or one for each."
+    )
 
 
 class Filters(Body):
     """A step is shown if it matches any `include_*` that is given, and no `exclude_*`."""
 
-    include_names: list[str] | None = None
-    include_types: list[str] | None = None
-    include_tags: list[str] | None = None
-    exclude_names: list[str] | None = None
-    exclude_types: list[str] | None = None
-    exclude_tags: list[str] | None = None
+    include_names: Names | None = None
+    include_types: Names | None = None
+    include_tags: Names | None = None
+    exclude_names: Names | None = None
+    exclude_types: Names | None = None
+    exclude_tags: Names | None = None
 
     def admit(self, name: str, kind: str, tags: list[str]) -> bool:
         def matches(*lists: list[str] | None) -> bool:

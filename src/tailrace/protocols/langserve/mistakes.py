@@ -9,10 +9,8 @@ from fastapi.routing import APIRoute
 
 from tailrace.events import ApprovalRequested, RunFinished
 from tailrace.http.bodies import json_response
-from tailrace.http.errors import Unprocessable
+from tailrace.http.errors import MAX_MISTAKES, Unprocessable
 from tailrace.jsontext import Json, plain
-
-MAX_MISTAKES = 20
 
 
 class ListsMistakes(APIRoute):

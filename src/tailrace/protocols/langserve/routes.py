@@ -12,7 +12,9 @@ from tailrace.http.bodies import json_response
 from tailrace.http.caller import Caller
 from tailrace.http.errors import Unprocessable
 from tailrace.http.headers import documented
+from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Server
+from tailrace.jsontext import Json
 from tailrace.protocols.langserve import calls, invoke
 from tailrace.protocols.langserve.bodies import (
     BATCH_CONCURRENCY,
@@ -25,11 +27,8 @@ from tailrace.protocols.langserve.bodies import (
 from tailrace.protocols.langserve.calls import Method, Target
 from tailrace.protocols.langserve.config_hash import decode_config
 from tailrace.protocols.langserve.mistakes import ListsMistakes
+from tailrace.protocols.langserve.replies import BatchReply, InvokeReply
 from tailrace.protocols.langserve.signature import Part, Signature, validated
-
-
-class EventStream(Response):
-    media_type = "text/event-stream"
 
 
 class Endpoints:
@@ -125,13 +124,22 @@ def routes(server: Server) -> APIRouter:
             path = f"{prefix}/{endpoint.__name__}"
             router.add_api_route(path, endpoint, methods=[method], **options)
 
-    for whole in to.invoke, to.batch:
-        add("POST", whole, openapi_extra=documented({}))
+    for whole, reply in (to.invoke, InvokeReply), (to.batch, BatchReply):
+        add("POST", whole, openapi_extra=documented({}), response_model=reply)
+    events = event_stream("`data` events, and last `end` or `error`.")
     for streaming in to.stream, to.stream_log, to.stream_events:
-        add("POST", streaming, openapi_extra=documented({}), response_class=EventStream)
+        add(
+            "POST",
+            streaming,
+            openapi_extra=documented({}),
+            response_class=Response,
+            responses=events,
+        )
     for schema in to.input_schema, to.output_schema, to.config_schema:
-        add("GET", schema)
-    router.add_api_route("/{agent}/playground", to.playground, status_code=307)
+        add("GET", schema, response_model=Json)
+    router.add_api_route(
+        "/{agent}/playground", to.playground, status_code=307, response_class=Response
+    )
     router.add_api_route(
         "/{agent}/c/{config_hash}/playground", to.playground, include_in_schema=False
     )

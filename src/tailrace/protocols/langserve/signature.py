@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from inspect import get_annotations
-from typing import Any, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from fastapi.exceptions import RequestValidationError
 from langchain_core.messages import AnyMessage, BaseMessage
@@ -13,7 +13,7 @@ from pydantic import BaseModel, RootModel, ValidationError, create_model
 from tailrace.agents.agent import Agent
 from tailrace.agents.builtin import BuiltinAgent
 from tailrace.agents.graph import original_runnable
-from tailrace.http.bodies import Body
+from tailrace.http.bodies import Body, Word
 from tailrace.http.errors import Unprocessable
 from tailrace.jsontext import Json
 from tailrace.protocols.client_messages import parse_message, parse_messages
@@ -28,7 +28,7 @@ class BuiltinChoices(Body):
 
     thread_id: str | None = None
     model: str | None = None
-    mode: Mode = "fast"
+    mode: Annotated[Mode, Word] = "fast"
 
 
 class Signature:

@@ -11,9 +11,10 @@ from tailrace.events import Event
 from tailrace.http.bodies import json_response
 from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
+from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Protocol, Server
-from tailrace.jsontext import Json
 from tailrace.protocols.openai.encoder import NAME, ChunkEncoder, completion, error_body
+from tailrace.protocols.openai.replies import AgentList, ChatCompletion, ListedAgent, OpenAiError
 from tailrace.protocols.openai.request import ChatCompletionRequest
 from tailrace.protocols.resent import reconcile
 from tailrace.protocols.resent.chat import Chat
@@ -31,21 +32,26 @@ def routes(server: Server) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["OpenAI"])
     started_at = int(time.time())
 
-    def as_model(agent: Agent) -> Json:
-        return {"id": agent.name, "object": "model", "created": started_at, "owned_by": "tailrace"}
+    def as_model(agent: Agent) -> ListedAgent:
+        return ListedAgent(id=agent.name, created=started_at)
 
     @router.get("/models")
-    async def list_models(request: Request) -> Json:
+    async def list_models(request: Request) -> AgentList:
         """The agents that the caller can chat with."""
         agents = _usable_agents(server, request)
-        return {"object": "list", "data": [as_model(agent) for agent in agents]}
+        return AgentList(data=[as_model(agent) for agent in agents])
 
     @router.get("/models/{model}")
-    async def get_model(request: Request, model: str) -> Json:
+    async def get_model(request: Request, model: str) -> ListedAgent:
         """One agent, as a model."""
         return as_model(_agent(server, request, model))
 
-    @router.post("/chat/completions", response_class=Response, openapi_extra=documented(_HEADERS))
+    @router.post(
+        "/chat/completions",
+        response_model=ChatCompletion,
+        responses=event_stream("The completion, or with `stream` its chunks."),
+        openapi_extra=documented(_HEADERS),
+    )
     async def create_chat_completion(request: Request, body: ChatCompletionRequest) -> Response:
         """Answer a conversation, whole or in chunks."""
         agent, chat = _agent(server, request, body.model), _chat(request, body)
@@ -100,4 +106,4 @@ async def _events_unless_left(request: Request, reader: Reader) -> list[Event]:
         reader.close()
 
 
-PROTOCOL = Protocol(routes, {NAME: ChunkEncoder}, {"/v1/": error_body})
+PROTOCOL = Protocol(routes, {NAME: ChunkEncoder}, {"/v1/": error_body}, error_model=OpenAiError)

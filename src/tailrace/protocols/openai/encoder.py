@@ -167,6 +167,8 @@ def completion(run: Run, events: list[Event]) -> tuple[Json, int]:
 
 
 def status_for(finished: RunFinished) -> int:
+    if finished.error and finished.error.code == "context_overflow":
+        return 400
     return 500 if finished.status == "failed" else 409
 
 

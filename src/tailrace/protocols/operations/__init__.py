@@ -8,6 +8,7 @@ from sqlalchemy import select
 
 from tailrace.errors import Forbidden, StorageError, Unavailable
 from tailrace.http.caller import Caller
+from tailrace.http.openapi import replies
 from tailrace.http.protocol import Protocol, Server
 from tailrace.protocols.operations.accounts import Accounts
 
@@ -37,7 +38,9 @@ def routes(server: Server) -> APIRouter:
             raise StorageError("The database does not answer.") from None
         return {"status": "ready"}
 
-    @router.get("/metrics", response_class=Response)
+    @router.get(
+        "/metrics", response_class=Response, responses=replies("The metrics.", "text/plain")
+    )
     async def metrics(request: Request) -> Response:
         """In Prometheus' text format."""
         caller = Caller.of(request)

@@ -11,7 +11,8 @@ from itertools import accumulate
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from tailrace.protocols.resent.chat import Chat, Exchange, squashed
+from tailrace.jsontext import squashed
+from tailrace.protocols.resent.chat import Chat, Exchange
 from tailrace.runs.request import FROM_THE_START
 from tailrace.store.turns import Turn
 

@@ -9,10 +9,8 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 from pydantic import Field
 
 from tailrace.errors import InvalidRequest
-from tailrace.http.bodies import Body
-from tailrace.jsontext import Json, dumps, plain
-
-MAX_DEPTH = 50
+from tailrace.http.bodies import Body, is_too_deep
+from tailrace.jsontext import Json, dumps, plain, squashed
 
 
 class ToolShape(Body):
@@ -52,6 +50,7 @@ class Exchange:
 
     @cached_property
     def words(self) -> str:
+        """Clients trim text, and join its parts in their own ways."""
         return squashed(self.text)
 
     @property
@@ -123,15 +122,8 @@ class Chat:
 
 def tool_call(call_id: str, name: str, arguments: object) -> ToolCall:
     """Arguments that could not be stored are left out: the call is only history."""
-    usable = isinstance(arguments, dict) and _is_within(arguments, MAX_DEPTH)
+    usable = isinstance(arguments, dict) and not is_too_deep(arguments)
     return {"id": call_id, "name": name, "args": plain(arguments) if usable else {}}
-
-
-def _is_within(value: object, depth: int) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    items = value.values() if isinstance(value, dict) else value
-    return depth > 0 and all(_is_within(item, depth - 1) for item in items)
 
 
 def text_in(content: str | list[Json] | Json) -> str:
@@ -164,8 +156,3 @@ def kind_of(interrupt: object) -> str | None:
         kind: str | None = interrupt.get("type")
         return kind if kind in ("approval", "client_tool") else None
     return None
-
-
-def squashed(text: str) -> str:
-    """Clients trim text, and join its parts in their own ways."""
-    return "".join(text.split())

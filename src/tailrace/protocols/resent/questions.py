@@ -6,21 +6,18 @@ from fastapi import Request
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from tailrace.agents.agent import Agent
-from tailrace.errors import InvalidRequest, TooLarge
+from tailrace.errors import InvalidRequest
 from tailrace.http.protocol import Server
+from tailrace.http.request_files import TooManyFiles
 from tailrace.http.user_message import user_message
-from tailrace.jsontext import dumps
 from tailrace.protocols.resent.alignment import SENT_BY
 from tailrace.protocols.resent.chat import Chat, Exchange
 from tailrace.runs.request import MAX_ID_LENGTH
 
-MAX_FILES = 100
 LEFT_OUT = "[The user attached files that could not be read.]"
 
 
 class Questions:
-    """A message has limits of its own. These are for all that one request brings."""
-
     def __init__(
         self,
         server: Server,
@@ -34,8 +31,6 @@ class Questions:
         self._agent = agent
         self._chat = chat
         self._taken_ids = {message.id for message in kept}
-        self._files_left = MAX_FILES
-        self._bytes_left = server.settings.max_body_bytes
 
     async def make(self, exchange: Exchange) -> HumanMessage:
         message = (
@@ -49,22 +44,14 @@ class Questions:
         return message
 
     async def _with_files(self, exchange: Exchange) -> HumanMessage:
-        self._files_left -= len(exchange.files)
-        if self._files_left < 0 or self._bytes_left < 0:
-            raise TooLarge(
-                f"A request may bring {MAX_FILES} files, and as many bytes of them as its body may "
-                "have (TAILRACE_MAX_BODY_BYTES). Leave out the oldest."
-            )
         content, thread_id = [exchange.text, *exchange.files], self._chat.thread_id
         try:
-            message = await user_message(
+            return await user_message(
                 self._server, self._request, self._agent, content, thread_id=thread_id
             )
-        except InvalidRequest:
-            if exchange is self._chat.exchanges[-1]:
+        except InvalidRequest as error:
+            if exchange is self._chat.exchanges[-1] or isinstance(error, TooManyFiles):
                 raise
             # A message that was refused stays in the client's history, and must not end the chat.
             text = f"{exchange.text}\n\n{LEFT_OUT}".lstrip()
             return HumanMessage([{"type": "text", "text": text}])
-        self._bytes_left -= len(dumps(message.content))
-        return message

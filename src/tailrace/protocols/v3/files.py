@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response, UploadFile
 from pydantic import BaseModel, Field
 
 from tailrace.http.caller import Caller
+from tailrace.http.openapi import replies
 from tailrace.http.protocol import Server
 from tailrace.http.uploads import file_response, store_upload
 from tailrace.models.media import PDF, TEXTS
@@ -74,11 +75,17 @@ def add_routes(router: APIRouter, server: Server) -> None:
 
     @router.get("/files/{file_id}")
     async def get_file(request: Request, file_id: str) -> FileInfo:
+        """A file's name, type and size."""
         file = await database.read(files.get, Caller.trusted(request).owner, file_id)
         return FileInfo.of(file, request)
 
-    @router.get("/files/{file_id}/content", response_class=Response)
+    @router.get(
+        "/files/{file_id}/content",
+        response_class=Response,
+        responses=replies("The file, as a download.", "*/*"),
+    )
     async def download_file(request: Request, file_id: str) -> Response:
+        """A file's content."""
         return await file_response(server, Caller.trusted(request).owner, file_id)
 
     @router.delete("/files/{file_id}")

@@ -7,19 +7,18 @@ from fastapi import APIRouter, Request, Response
 from pydantic import ConfigDict, Field
 
 from tailrace.agents.agent import AgentOptions, Secrets
-from tailrace.errors import TooLarge
-from tailrace.http.bodies import Body, Word
+from tailrace.http.bodies import Body, Word, check_metadata
 from tailrace.http.caller import Caller
 from tailrace.http.headers import KEY_HEADERS, documented
+from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Server
 from tailrace.http.user_message import user_message
-from tailrace.jsontext import Json, dumps
+from tailrace.jsontext import Json
 from tailrace.protocols.overrides import Overrides
 from tailrace.protocols.v3.encoder import NAME
 from tailrace.protocols.v3.models import AgentName, chosen_model, model_errors_as_refusals
 from tailrace.runs.request import RunOptions, RunRequest
 
-MAX_METADATA_BYTES = 16_384
 Level = Annotated[Literal["low", "medium", "high"] | None, Word]
 _LOOKS_SECRET = re.compile("key|token|secret|password|authorization|override", re.IGNORECASE)
 _HEADERS = dict.fromkeys(KEY_HEADERS.values(), "Used instead of the server's key, for this run.")
@@ -47,9 +46,7 @@ class SessionMetadata(Body):
             for name, value in (self.model_extra or {}).items()
             if isinstance(value, str | int | float) and not _LOOKS_SECRET.search(name)
         }
-        if len(dumps(found)) > MAX_METADATA_BYTES:
-            raise TooLarge(f"The metadata is over the limit of {MAX_METADATA_BYTES:,} bytes.")
-        return found
+        return check_metadata(found)
 
 
 class StreamRequest(SessionMetadata):
@@ -70,7 +67,13 @@ class StreamRequest(SessionMetadata):
 
 
 def add_routes(router: APIRouter, server: Server) -> None:
-    @router.post("/stream", response_class=Response, openapi_extra=documented(_HEADERS))
+    @router.post(
+        "/stream",
+        summary="Stream an answer",
+        response_class=Response,
+        responses=event_stream("Chunks and messages, and last `stream_complete`."),
+        openapi_extra=documented(_HEADERS),
+    )
     async def stream_v3(request: Request, body: StreamRequest, agent: AgentName = None) -> Response:
         """Answer a message, as server-sent events in LangChain's format."""
         chosen = Caller.of(request).pick_chat_agent(server.agents, agent)
