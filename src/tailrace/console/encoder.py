@@ -33,6 +33,7 @@ from tailrace.store.runs import Run
 class ConsoleEncoder(Encoder):
     media_type = "application/x-ndjson"
     heartbeat = b"\n"
+    events_per_write = 32
 
     def __init__(self, run: Run) -> None:
         super().__init__(run)

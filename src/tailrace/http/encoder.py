@@ -7,6 +7,7 @@ from fastapi import Response
 
 from tailrace.events import Event, RunFinished
 from tailrace.jsontext import dumps
+from tailrace.runs.reader import EVENTS_PER_READ
 from tailrace.store.runs import Run
 
 
@@ -18,6 +19,7 @@ class Encoder(ABC):
 
     media_type = "text/event-stream"
     heartbeat = b": keep-alive\n\n"
+    events_per_write = EVENTS_PER_READ  # no more than it can encode in a few milliseconds
     holds_status = False  # until the first frame or heartbeat, so that `refusal` has its chance
 
     def __init__(self, run: Run) -> None:

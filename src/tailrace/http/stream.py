@@ -48,7 +48,7 @@ class RunStream(Response):
             await send(start)
         while not self._client_left:
             try:
-                events = await read()
+                events = await read(self._encoder.events_per_write)
             except StorageError as error:
                 failure = Failure(error.code, error.message)
                 events = [RunFinished(time.time(), "failed", Usage(), failure)]

@@ -90,7 +90,8 @@ def routes(server: Server) -> APIRouter:
             for name, value in request.query_params.items()
             if name.startswith(METADATA_FILTER)
         }
-        until = before.replace(tzinfo=before.tzinfo or UTC).timestamp() if before else None
+        # A `created_at` is shown rounded to a microsecond, and its own run is not before it.
+        until = before and before.replace(tzinfo=before.tzinfo or UTC).timestamp() - 1e-6
         found = await server.database.read(
             runs.search, columns, labels, before=until, limit=limit, offset=offset
         )

@@ -38,6 +38,7 @@ class Engine:
         self.watchers: list[Watcher] = []
         self.live: dict[str, Execution] = {}
         self.news = News(announced=database.backend.shared)
+        self._catching_up = asyncio.Lock()
         self.draining = False
         self._tasks: dict[str, asyncio.Task[None]] = {}
         self._admitting = 0
@@ -82,7 +83,7 @@ class Engine:
         if not run.log_kept:
             days = self.settings.log_retention_days
             raise Expired(f"This run's stream was kept for {days:g} days, and has expired.")
-        reader = Reader(self.database, self.news, run, self.live.get)
+        reader = Reader(self.database, self.news, self._catching_up, run, self.live.get)
         self._readers.add(reader)
         return reader
 

@@ -17,6 +17,7 @@ from tailrace.store import Database, logs, runs
 from tailrace.store.runs import Run
 
 EVENTS_PER_READ = 256
+LOOP_PASSES_PER_TOKEN = 3  # from the provider's socket to the client's
 _EXPIRED = Failure("log_expired", "The run's log has expired.")
 
 
@@ -24,24 +25,35 @@ class Reader:
     """A run counts as read from the moment its reader is made until it is closed."""
 
     def __init__(
-        self, database: Database, news: News, run: Run, find_live: Callable[[str], Execution | None]
+        self,
+        database: Database,
+        news: News,
+        catching_up: asyncio.Lock,
+        run: Run,
+        find_live: Callable[[str], Execution | None],
     ) -> None:
         self.run = run
         self._database = database
         self.closed = False
         self._news = news
+        self._catching_up = catching_up
         self._find_live = find_live
         self._live: Execution | None = None
         self._cursor = 0
+        self._loaded: list[Event] = []  # from the store, and not read yet
+        self._behind = False
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
         self._shown_at = 0.0
         self._attach()
 
-    async def read(self) -> list[Event]:
+    async def read(self, most: int = EVENTS_PER_READ) -> list[Event]:
         """The next events. There may be none, after `wake` or a poll."""
-        if self._live is None and not self._attach():
-            events = await self._read_stored()
+        if self._behind:
+            await self._give_way()
+        if self._loaded or (self._live is None and not self._attach()):
+            loaded = self._loaded or await self._read_stored()
+            events, self._loaded = loaded[:most], loaded[most:]
         else:
             assert self._live
             log = self._live.log
@@ -49,8 +61,9 @@ class Reader:
                 self._waiter = self._loop.create_future()
                 log.waiters.append(self._waiter)
                 await self._waiter
-            events = log.events[self._cursor : self._cursor + EVENTS_PER_READ]
+            events = log.events[self._cursor : self._cursor + most]
         self._cursor += len(events)
+        self._behind = len(events) == most
         return events
 
     async def events(self) -> AsyncIterator[Event]:
@@ -78,6 +91,12 @@ class Reader:
         """The log is stored. A reader that is far behind must not keep it in memory."""
         if self._live and len(self._live.log.events) - self._cursor > logs.EVENTS_PER_PAGE:
             self._live = None
+
+    async def _give_way(self) -> None:
+        """Readers that are behind never wait for events, so they take turns, after live tokens."""
+        async with self._catching_up:
+            for _ in range(LOOP_PASSES_PER_TOKEN):
+                await asyncio.sleep(0)
 
     def _attach(self) -> bool:
         if live := self._find_live(self.run.id):

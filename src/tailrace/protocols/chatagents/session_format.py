@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
-from pydantic import BaseModel
+from pydantic import BaseModel, WithJsonSchema
 from sqlalchemy import Connection
 
 from tailrace.jsontext import Json, plain
@@ -16,11 +16,14 @@ from tailrace.store.statements import ThreadKey
 from tailrace.store.threads import Thread
 from tailrace.store.turns import Turn
 
+# OpenAPI's `date-time` has a zone.
+LocalTime = Annotated[datetime, WithJsonSchema({"type": "string", "format": "date-time-local"})]
+
 
 class SessionMessage(BaseModel):
     role: Literal["user", "assistant"]
     content: str
-    timestamp: datetime | None = None
+    timestamp: LocalTime | None = None
     tool_calls: list[Json] | None = None
     cut_short: bool = False
 
@@ -28,8 +31,8 @@ class SessionMessage(BaseModel):
 class Session(BaseModel):
     session_id: str
     title: str | None = None
-    created_at: datetime
-    updated_at: datetime
+    created_at: LocalTime
+    updated_at: LocalTime
     messages: list[SessionMessage]
 
 

@@ -12,6 +12,7 @@ from tailrace.errors import InvalidRequest, ModelError, Unauthorized
 from tailrace.http.bodies import Body, Word
 from tailrace.http.caller import Caller
 from tailrace.http.headers import KEY_HEADERS, documented, keys_in
+from tailrace.http.openapi import replies
 from tailrace.http.protocol import Server
 from tailrace.models.catalog import parse, provider_named
 from tailrace.protocols.chatagents.encoder import NAME
@@ -34,7 +35,15 @@ class StreamAgentRequest(Body):
 
 
 def add_route(router: APIRouter, server: Server) -> None:
-    @router.post("/stream_agent", response_class=Response, openapi_extra=documented(_HEADERS))
+    @router.post(
+        "/stream_agent",
+        response_class=Response,
+        responses=replies(
+            "`chatbot`, `tool_start`, `tool_end` and `error` events, one on each line.",
+            "application/json",
+        ),
+        openapi_extra=documented(_HEADERS),
+    )
     async def stream_agent(request: Request, body: StreamAgentRequest) -> Response:
         """Answer a message, as one JSON event per line."""
         caller = Caller.of(request)
