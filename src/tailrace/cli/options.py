@@ -38,6 +38,7 @@ def named_graphs(options: list[str] | None) -> dict[str, str] | None:
 def load_settings(**options: Any) -> "Settings":
     """The environment and `.env`, overridden by the options that were given."""
     from pydantic import ValidationError
+    from pydantic_settings import SettingsError
 
     from tailrace.config import Settings
 
@@ -46,6 +47,10 @@ def load_settings(**options: Any) -> "Settings":
     except ValidationError as error:
         mistakes = (f"TAILRACE_{str(e['loc'][0]).upper()}: {e['msg']}." for e in error.errors())
         raise ConfigError(" ".join(mistakes)) from None
+    except SettingsError:  # of the one setting that is JSON
+        raise ConfigError(
+            'TAILRACE_GRAPHS must be JSON, such as {"mine": "app.py:graph"}.'
+        ) from None
     except UnicodeDecodeError:
         raise ConfigError(".env is not UTF-8 text. Save it as UTF-8.") from None
 

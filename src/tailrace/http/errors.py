@@ -17,6 +17,7 @@ from tailrace.jsontext import Json, well_formed
 
 ErrorBody = Callable[[TailraceError, int], Json]
 MAX_MISTAKES = 20
+NOT_AN_OBJECT = "Send a JSON object, with the header `Content-Type: application/json`."
 # What Python's JSON parser raises, besides its own error.
 _UNREADABLE: dict[type, str] = {
     RecursionError: f"{TOO_DEEP}.",
@@ -58,9 +59,9 @@ def describe_mistakes(mistakes: Iterable[Mapping[str, Any]]) -> str:
         # Pydantic names a union's members there too, as `list[str]`.
         where = ".".join(p for p in map(str, mistake["loc"]) if p != "body" and "[" not in p)
         if mistake["type"] == "json_invalid":
-            return "The body is not valid JSON."
+            return f"This is not valid JSON: {mistake['ctx']['error']}."
         if not where and mistake["type"] != "value_error":
-            return "Send a JSON object, with the header `Content-Type: application/json`."
+            return NOT_AN_OBJECT
         cause = mistake["msg"].removeprefix("Value error, ").rstrip(".")
         return f"`{where[:200]}`: {cause}." if where else f"{cause}."
 

@@ -18,21 +18,27 @@ KEY_HEADERS = {
 _ON_DISCONNECT: dict[str, OnDisconnect] = {"continue": "continue", "cancel": "cancel"}
 
 
+def header_in(request: Request, name: str) -> str:
+    """As UTF-8, and trimmed. In Starlette's Latin-1, the last byte of "à" would be a space."""
+    sent = request.headers.get(name, "")
+    return sent.encode("latin-1").decode(errors="backslashreplace").strip()
+
+
 def keys_in(request: Request) -> dict[str, str]:
     """By service. An empty header is no key."""
     keys = {}
     for service, header in KEY_HEADERS.items():
-        if key := request.headers.get(header, "").strip():
-            if not (key.isascii() and key.isprintable()):
+        if key := header_in(request, header):
+            if not (key.isascii() and key.isprintable()) or "\\" in key:
                 raise InvalidRequest(f"The {header} header has characters that no key has.")
             keys[service] = key
     return keys
 
 
 def apply_headers(request: Request, run: RunRequest) -> None:
-    if key := request.headers.get("idempotency-key", "").strip():
+    if key := header_in(request, "idempotency-key"):
         run.idempotency_key = check_id("Idempotency-Key", key)
-    if wish := request.headers.get("x-on-disconnect", "").strip().lower():
+    if wish := header_in(request, "x-on-disconnect").lower():
         if wish not in _ON_DISCONNECT:
             raise InvalidRequest("The X-On-Disconnect header must be `continue` or `cancel`.")
         run.options = replace(run.options, on_disconnect=_ON_DISCONNECT[wish])

@@ -95,6 +95,9 @@ def _arguments(cls: type[BaseMessage], fields: Json) -> Json:
         return {"id": str(arguments["id"])}
     if calls := arguments.get("tool_calls"):
         arguments["tool_calls"] = [_tool_call(call) for call in calls]
+    if calls := arguments.get("invalid_tool_calls"):  # LangChain's schema has keys that it refuses
+        kept = "name", "args", "id", "error"
+        arguments["invalid_tool_calls"] = [{key: call.get(key) for key in kept} for call in calls]
     if issubclass(cls, AIMessage):
         arguments.setdefault("content", "")
     return {"content": None, "id": None} | arguments

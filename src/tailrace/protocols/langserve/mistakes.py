@@ -9,7 +9,7 @@ from fastapi.routing import APIRoute
 
 from tailrace.events import ApprovalRequested, RunFinished
 from tailrace.http.bodies import json_response
-from tailrace.http.errors import MAX_MISTAKES, Unprocessable
+from tailrace.http.errors import MAX_MISTAKES, NOT_AN_OBJECT, Unprocessable
 from tailrace.jsontext import Json, plain
 
 
@@ -32,6 +32,8 @@ class ListsMistakes(APIRoute):
 
 def _listing(mistakes: Iterable[Mapping[str, Any]]) -> Response:
     detail = [{key: mistake[key] for key in ("type", "loc", "msg")} for mistake in mistakes]
+    if [(each["type"], *each["loc"]) for each in detail] == [("model_attributes_type", "body")]:
+        detail[0]["msg"] = NOT_AN_OBJECT
     return json_response({"detail": plain(detail), "code": Unprocessable.code}, 422)
 
 

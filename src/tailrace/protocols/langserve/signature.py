@@ -13,6 +13,7 @@ from pydantic import BaseModel, RootModel, ValidationError, create_model
 from tailrace.agents.agent import Agent
 from tailrace.agents.builtin import BuiltinAgent
 from tailrace.agents.graph import original_runnable
+from tailrace.errors import InvalidRequest
 from tailrace.http.bodies import Body, Word
 from tailrace.http.errors import Unprocessable
 from tailrace.jsontext import Json
@@ -62,7 +63,12 @@ class Signature:
         state: Json = self._state(others, where) if others else {}
         at_messages = *where, "messages"
         if sent.get("messages"):
-            return state | {"messages": parse_messages(sent["messages"], _dotted(at_messages))}
+            messages = parse_messages(sent["messages"], _dotted(at_messages))
+            if isinstance(self._agent, BuiltinAgent) and _is_empty_question(messages[-1]):
+                raise InvalidRequest(
+                    f"The last of `{_dotted(at_messages)}` is empty. Send the user's message in it."
+                )
+            return state | {"messages": messages}
         if not state:
             raise _missing(at_messages)
         return state
@@ -161,6 +167,11 @@ def _parsed_messages(value: Any, where: Where) -> Any:
     if type(value) is dict:
         return {key: _parsed_messages(item, (*where, key)) for key, item in value.items()}
     return value
+
+
+def _is_empty_question(message: BaseMessage) -> bool:
+    only_text = all(block["type"] == "text" for block in message.content_blocks)
+    return message.type == "human" and only_text and not message.text.strip()
 
 
 def _is_absent(mistake: Json, where: Where) -> bool:

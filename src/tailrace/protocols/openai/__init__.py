@@ -10,7 +10,7 @@ from tailrace.errors import NotFound
 from tailrace.events import Event
 from tailrace.http.bodies import json_response
 from tailrace.http.caller import Caller
-from tailrace.http.headers import documented
+from tailrace.http.headers import documented, header_in
 from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Protocol, Server
 from tailrace.protocols.openai.encoder import NAME, ChunkEncoder, completion, error_body
@@ -84,10 +84,10 @@ def _agent(server: Server, request: Request, model: str) -> Agent:
 
 
 def _chat(request: Request, body: ChatCompletionRequest) -> Chat:
-    chat = body.chat(request.headers.get(THREAD_HEADER, "").strip() or None)
+    chat = body.chat(header_in(request, THREAD_HEADER) or None)
     is_task = chat.exchanges and chat.exchanges[-1].text.startswith(OPEN_WEBUI_TASK)
     if chat.thread_id is None and not is_task:
-        chat.thread_id = request.headers.get(OPEN_WEBUI_HEADER, "").strip() or None
+        chat.thread_id = header_in(request, OPEN_WEBUI_HEADER) or None
         chat.whole = True
     return chat
 
