@@ -10,7 +10,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 
 START_UP, WRITES = "start-up", "writes"
 NAMES = [*WORKLOADS, START_UP, WRITES]
-CPU_TICK = 0.01  # the resolution of a process's CPU clock
+LEAST_FOR_A_RATIO = 0.025  # seconds; a process's CPU clock ticks every 10 ms
 
 
 async def report(lab: Lab, names: list[str], *, quick: bool) -> None:
@@ -46,6 +46,7 @@ async def _readings(lab: Lab, workload: Workload, quick: bool) -> list[list[tupl
 
 def _figures(reading: Reading, usual: Reading | None = None) -> list[str | float]:
     cpu, wall, peak, stall = reading
-    growth = f"{cpu / max(usual.cpu_seconds, CPU_TICK):.1f}x" if usual else ""
+    base = usual.cpu_seconds if usual else 0
+    growth = f"{cpu / base:.1f}x" if base > LEAST_FOR_A_RATIO else ""
     times = [f"{1000 * seconds:,.0f}" for seconds in (cpu, wall, *stall)]
     return [times[0], growth, times[1], peak / 1e6, *times[2:]]
