@@ -1,7 +1,9 @@
 import pytest
 
 from tailrace.testing import Call, Reply, Simulator, script
+from tests.protocols.langserve.wire import asked
 from tests.support.server import text_of
+from tests.support.tokens import bearer, issue
 
 WINDOW = 6000
 
@@ -46,6 +48,18 @@ def test_a_thread_that_outgrows_the_window_is_summarised(cramped, small, thread,
         assert {seen.status for seen in small.seen(thread)} == {200}
 
 
+@pytest.mark.parametrize("route", ["stream", "stream_log"])
+def test_a_shared_token_is_not_shown_the_summary(cramped, small, thread, route):
+    shared = bearer(issue(cramped, "shared"))
+    for number in range(8):
+        text = f"{thread} {'CAT-FACT' if number == 0 else ''} " + "Some words. " * 300
+        body = asked(script(Reply("Noted."), text=text), thread)
+        reply = cramped.http.post(f"/agent/{route}", json=body, headers=shared)
+        assert "Noted." in reply.text
+        assert "CAT-FACT" not in reply.text
+    assert any("A summary of" in seen.turns[0].text for seen in small.seen(thread))
+
+
 def test_one_turn_may_outgrow_the_window(cramped, small, thread):
     steps = [Reply("x " * 2500, reasoning="Hm.", calls=[Call("TavilySearch", query="q")])] * 2
     events = cramped.ask(script(*steps, Reply("Done."), text=thread), thread, llm_model="opus")
@@ -59,3 +73,15 @@ def test_a_message_that_can_never_fit_does_not_break_its_thread(cramped, thread)
 
     assert (refused.status_code, refused.json()["code"]) == (500, "context_overflow")
     assert text_of(cramped.ask(script(Reply("Fine.")), thread)) == "Fine."
+
+
+def test_a_part_that_the_model_will_not_summarise_is_not_silently_dropped(cramped, small, thread):
+    small.responder = lambda seen: Reply("", stop="refusal")
+    try:
+        for _ in range(6):
+            message = script(Reply("Yes."), text=f"{thread} " + "Some words. " * 300)
+            cramped.ask(message, thread, llm_model="opus")
+    finally:
+        small.responder = None
+
+    assert "could not be summarised" in small.seen(thread)[-1].turns[0].text

@@ -13,6 +13,7 @@ from tailrace.testing import Call, Fault, Reply, script
 from tests.support.agents import Driver, calling
 from tests.support.server import new_id, wait_until
 from tests.support.shop import Shop
+from tests.support.tokens import bearer, issue
 
 CONFIG = """
 [agents.agent]
@@ -93,6 +94,31 @@ def test_two_calls_pending_over_a_restart(driver, shop):
     assert (len(shop.seen(first)), shop.seen(second)) == (1, [])
     assert first in driver.told(message)[0]
     assert driver.told(message)[1] == DENIED
+
+
+def test_a_denial_holds_when_the_tool_no_longer_needs_approval(serve, sim, shop):
+    server = serve(env={"SHOP": shop.url}, files={"tailrace.toml": CONFIG, "own.py": OWN})
+    driver = Driver(server, sim)
+    answer = driver.ask(calling(Call("refund", id=(order := new_id()))))
+    (server.folder / "tailrace.toml").write_text(CONFIG.replace("approval = true", ""))
+    server.restart()
+
+    assert driver.decided(answer.run_id, approve=False)["status"] == "completed"
+    assert shop.seen(order) == []
+
+
+def test_a_retry_must_bring_its_overrides_again(driver, thread):
+    message = script(Reply("Done.", fault=Fault(status=400, times=1)), text=thread)
+    overrides = {"environment_overrides": {"KEY": "mine"}}
+    assert driver.ask(message, conversation_id=thread, **overrides).status == "failed"
+
+    body = {"user_input": message, "conversation_id": thread}
+    bare = driver.server.http.post(
+        "/v3/agent/stream", json=body, headers=bearer(issue(driver.server))
+    )
+
+    assert (bare.status_code, "override KEY" in bare.text) == (400, True)
+    assert driver.ask(message, conversation_id=thread, **overrides).status == "completed"
 
 
 def test_approvals_sent_at_once_run_the_tool_once(driver, shop):

@@ -70,6 +70,14 @@ def test_a_draft_is_for_testers_until_it_is_published(driver, skill, tmp_path):
     assert skill("publish", "tone").exit_code == 1
 
 
+def test_a_new_description_is_a_new_version(skill, tmp_path):
+    main = folder_of(tmp_path, "greeting", "Say hello.") / "SKILL.md"
+    skill("add", main, "--publish")
+    main.write_text(main.read_text().replace("All about", "Only for"))
+    assert "version 2 is published" in skill("add", main, "--publish").output
+    assert "Only for greeting." in skill("list").output
+
+
 def test_a_skill_is_read_on_demand_and_only_from_its_own_files(driver, skill, tmp_path):
     files = {"references/a.md": b"Page A", "scripts/go.sh": b"echo hi", ".env": b"KEY=1"}
     folder = folder_of(tmp_path, "refunds", "THE-RULES", files | {"logo.png": b"\x89PNG"})

@@ -62,3 +62,18 @@ def test_a_mistake_stops_the_server_with_a_message(serve):
     served = serve(files=files, start=False).command("serve", "--port", "0")
     assert served.returncode == 1
     assert served.stderr.startswith("Error: tailrace.toml: agents.a.sub_agents: There is no agent")
+
+
+def test_the_file_may_name_the_graphs_of_langgraph_json(serve):
+    files = {
+        "tailrace.toml": 'default_agent = "mine"',
+        "langgraph.json": '{"graphs": {"mine": "./mine.py:make"}}',
+    }
+    checked = serve(files=files, start=False).command("check", "--offline")
+    assert (checked.returncode, checked.stdout) == (0, "tailrace.toml is valid.\n")
+
+
+def test_no_graph_is_dropped_for_want_of_a_name(serve):
+    graphs = "--graph", "a.py:graph", "--graph", "b.py:graph"
+    checked = serve(start=False).command("check", "--offline", *graphs)
+    assert "Two graphs are called 'agent'" in checked.stderr

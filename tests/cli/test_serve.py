@@ -13,7 +13,8 @@ from tests.support.server import text_of, wait_until
 
 SAYS = """
 from langgraph.graph import START, MessagesState, StateGraph
-graph = StateGraph(MessagesState).add_node("say", lambda _: {"messages": [("ai", %s)]}).add_edge(START, "say")
+say = lambda _: {"messages": [("ai", %s)]}
+graph = StateGraph(MessagesState).add_node("say", say).add_edge(START, "say")
 """
 
 

@@ -291,7 +291,7 @@ def test_a_conversation_is_found_renamed_exported_and_deleted(page, console):
     button(page, "Delete for good").click()
     page.wait_for_url("**/console?agent=agent")
     page.get_by_label("Search conversations").fill("zebra")
-    expect(page.get_by_text("No title has that text.")).to_be_visible()
+    expect(page.get_by_text("No conversation has that text.")).to_be_visible()
 
 
 def test_a_history_that_a_client_brought_keeps_its_order(page, console, thread):

@@ -200,3 +200,17 @@ def test_a_server_that_lacks_an_agent_leaves_its_state_alone(serve, thread):
 
     server = serve(folder=server.folder, files=files)
     assert text_of(server.ask("eggs", thread)) == "Noted before: milk"
+
+
+def test_a_withdrawn_request_to_go_on_does_not_block_the_recovery(serve, sim, thread):
+    server = serve()
+    with server.asking(pausing(thread), thread) as response:
+        take(events_of(response), 20)
+        queued = server.http.post(f"/threads/{thread}/runs", json={"assistant_id": "agent"})
+        cancel(server, queued.raise_for_status().json()["run_id"])
+        server.kill()
+    sim.release(thread)
+    server.start()
+
+    wait_until(lambda: not live_runs(server), timeout=10)
+    assert server.history(thread) == [("user", pausing(thread)), ("assistant", HUNDRED)]

@@ -128,3 +128,11 @@ def test_the_queue_of_a_thread_is_bounded(serve, sim, thread):
     assert (too_many.status_code, overloaded.status_code) == (429, 503)
     assert all(int(reply.headers["retry-after"]) > 0 for reply in (too_many, overloaded))
     assert all(text_of(each.result()) for each in waiting)
+
+
+def test_the_thread_id_of_a_stateless_run_can_start_a_conversation(server):
+    asked = {"model": "agent", "messages": [{"role": "user", "content": "Hi"}]}
+    response = server.http.post("/v1/chat/completions", json=asked).raise_for_status()
+    thread = server.run(response.headers["x-run-id"])["thread_id"]
+
+    assert text_of(server.ask(script(Reply("Hello.")), thread)) == "Hello."

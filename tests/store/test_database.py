@@ -1,4 +1,6 @@
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -7,7 +9,7 @@ from sqlalchemy import text
 
 from tailrace import Settings
 from tailrace.errors import ConfigError, NotFound
-from tailrace.store import open_database, schema, threads
+from tailrace.store import open_database, open_file, schema, threads
 from tailrace.store.threads import Thread
 
 
@@ -43,3 +45,12 @@ def test_a_database_from_a_newer_version_is_refused(database, tmp_path, database
 
     with pytest.raises(ConfigError, match="newer Tailrace"):
         open_database(Settings(data=tmp_path, database_url=database_url, _env_file=None))
+
+
+async def test_a_new_file_waits_for_whoever_opened_it_first(tmp_path):
+    with closing(sqlite3.connect(file := tmp_path / "new.db")) as first:
+        first.execute("BEGIN IMMEDIATE")
+        opening = asyncio.create_task(asyncio.to_thread(open_file, file))
+        await asyncio.wait([opening], timeout=0.3)
+
+    await (await opening).close()

@@ -30,6 +30,9 @@ tools = ["remote"]
 [agents.newest]
 tools = ["newest"]
 
+[agents.misspelt]
+tools = ["misspelt"]
+
 [agents.late]
 tools = ["late"]
 
@@ -51,6 +54,12 @@ only = ["count", "stall", "picture"]
 approval = ["picture"]
 prefix = "docs_"
 timeout_seconds = 2
+
+[tools.misspelt]
+type = "mcp"
+url = "${MCP}/mcp"
+prefix = "docs_"
+approval = ["docs_count"]
 
 [tools.newest]
 type = "mcp"
@@ -132,6 +141,11 @@ def test_start_up_names_the_broken_servers_and_the_healthy_one_works(server, sim
     assert prompt.tools == ["docs_count", "docs_picture", "docs_stall"]
     assert "The tools of hanging cannot be reached" in prompt.system
     assert mixed.results(Call("docs_count")) == ["1"]
+
+
+def test_a_wrong_name_in_approval_leaves_no_tool_unguarded(server, sim):
+    assert Driver(server, sim, "misspelt").offered().tools == []
+    assert "`approval` names docs_count, which the server does not have" in server.log
 
 
 def test_check_names_each_broken_server(server):

@@ -15,6 +15,8 @@ from tailrace.store.statements import ThreadKey
 from tailrace.tools.redaction import redact
 from tailrace.tools.web import Mode
 
+OVERRIDE = "the override"  # how the name of one begins, in `Secrets.names`
+
 
 class AgentOptions(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
     """What a request asks of the agent. It is stored with the run."""
@@ -40,7 +42,7 @@ class Secrets:
     @property
     def names(self) -> list[str]:
         keys = (f"the {service} key" for service in self.keys)
-        return sorted([*keys, *(f"the override {name}" for name in self.environment)])
+        return sorted([*keys, *(f"{OVERRIDE} {name}" for name in self.environment)])
 
     def redact(self, text: str) -> str:
         return redact(text, [*self.keys.values(), *self.environment.values()])

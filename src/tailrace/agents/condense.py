@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from langchain_core.messages import HumanMessage, SystemMessage
 from langgraph.constants import TAG_NOSTREAM
 
+from tailrace.agents import prompts
 from tailrace.errors import ModelError
 from tailrace.jsontext import well_formed
 from tailrace.models import failures
@@ -58,4 +59,6 @@ class Condenser:
             answer = await self.model.ainvoke(prompt, {"tags": [TAG_NOSTREAM]}, **options)
         except Exception as error:
             raise failures.explain(error, self.provider) from None
-        return well_formed(str(answer.text))
+        # Failing here would block a long thread for good, and saying nothing would hide the gap.
+        notes = well_formed(str(answer.text)).strip()
+        return notes or prompts.NOT_SUMMARISED.format(start=text[:SHORTEST_PIECE])

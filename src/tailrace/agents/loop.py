@@ -7,6 +7,8 @@ and tools only through middleware, whose tracing crosses to a thread twice for e
 from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.pregel import Pregel
@@ -31,7 +33,7 @@ def build_graph() -> Pregel[Any, Any, Any, Any]:
     return graph.compile().with_config(recursion_limit=10_000)  # `max_steps` is the real bound
 
 
-async def _after_model(state: State) -> str | list[Send]:
+async def _after_model(state: State, config: RunnableConfig) -> str | list[Send]:
     """A client's state update comes through here too, and may hold results already."""
     answered, asked = set(), []
     for message in reversed(state["messages"]):
@@ -44,5 +46,11 @@ async def _after_model(state: State) -> str | list[Send]:
         return END
     questions = (m.text for m in reversed(state["messages"]) if m.type == "human")
     question = next(questions, "")[:QUESTION_LENGTH]
-    tasks = (ToolTask(tool_call=c, question=question) for c in asked if c["id"] not in answered)
+    session = getattr(config["configurable"].get(CONFIG_KEY_RUNTIME), "context", None)
+    guarded = {name for name, tool in session.tools.items() if tool.approval} if session else ()
+    tasks = (
+        ToolTask(tool_call=call, question=question, approval=call["name"] in guarded)
+        for call in asked
+        if call["id"] not in answered
+    )
     return [Send("tools", task) for task in tasks] or "model"

@@ -26,8 +26,7 @@ def load_agents(resources: Resources, graphs: Mapping[str, object] | None = None
     """`graphs` are added to those of `--graph`. A graph replaces a built-in agent of its name."""
     config = resources.config
     wanted = _wanted_graphs(config, {**resources.settings.graphs, **(graphs or {})})
-    names = [*map(check_agent_name, {**config.agents, **wanted})]
-    config.check_references(names)
+    names = _checked_names(config, wanted)
     if any(isinstance(each.source, str) for each in wanted.values()):
         # A graph's own libraries look for their keys in the process's environment.
         load_dotenv(".env", encoding="utf-8-sig")
@@ -38,6 +37,17 @@ def load_agents(resources: Resources, graphs: Mapping[str, object] | None = None
         for name in names
     }
     return Agents(agents, config.default_agent)
+
+
+def check_names(config: Config, graphs: Mapping[str, object]) -> None:
+    """As `load_agents` does, but without importing any graph."""
+    _checked_names(config, _wanted_graphs(config, graphs))
+
+
+def _checked_names(config: Config, wanted: Mapping[str, _Wanted]) -> list[str]:
+    names = [*map(check_agent_name, {**config.agents, **wanted})]
+    config.check_references(names)
+    return names
 
 
 def _wanted_graphs(config: Config, given: Mapping[str, object]) -> dict[str, _Wanted]:

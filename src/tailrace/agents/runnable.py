@@ -7,7 +7,6 @@ from langgraph.config import get_stream_writer
 from langgraph.func import entrypoint
 from langgraph.pregel import Pregel
 
-NODE = "runnable"
 WHOLE_OUTPUT = "__whole_output"  # in `configurable`: nobody reads the chunks
 
 

@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 class ToolTask(TypedDict):
     tool_call: ToolCall
     question: str
+    approval: bool  # as of when the call was made: a denial must hold if the setting is gone
 
 
 async def call_tool(state: ToolTask, runtime: Runtime[Session]) -> Json:
@@ -34,17 +35,17 @@ async def call_tool(state: ToolTask, runtime: Runtime[Session]) -> Json:
     # A task keeps its id when its step is run again. A provider's call ids alone may repeat.
     task, asked = runtime.execution_info, state["tool_call"]
     entry = f"{task.task_id if task else ''} {asked['id']}"
-    return {"messages": [await _result_of(asked, runtime.context, entry)]}
+    return {"messages": [await _result_of(asked, runtime.context, entry, state["approval"])]}
 
 
-async def _result_of(asked: ToolCall, session: Session, entry: str) -> ToolMessage:
+async def _result_of(asked: ToolCall, session: Session, entry: str, approval: bool) -> ToolMessage:
     tool = session.tools.get(asked["name"])
     if tool is None:
         offered = ", ".join(session.tools) or "none"
         return _refusal(asked, f"There is no such tool. The tools are: {offered}.")
     if tool.run is None:
         return _clients_result(asked, _pause("client_tool", asked))
-    if tool.approval and _pause("approval", asked) is not True:
+    if (approval or tool.approval) and _pause("approval", asked) is not True:
         return _refusal(asked, prompts.DENIED)
     runnable = _Runnable(
         name=tool.name,

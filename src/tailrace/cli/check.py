@@ -33,13 +33,14 @@ def check(
     ] = False,
 ) -> None:
     """Check the configuration, and try each key and tool server."""
+    from tailrace.agents.registry import check_names
     from tailrace.config import load_config
 
     with explained():
         graphs = named_graphs(graph)
         settings = load_settings(config=config, data=data, database_url=database, graphs=graphs)
         file = load_config(settings.config)
-        file.check_references({*file.agents, *settings.graphs})
+        check_names(file, settings.graphs)
         exists = file.path.exists()
         typer.echo(f"{file.path} is valid." if exists else f"There is no {file.path}.")
         findings = {} if offline else asyncio.run(_try_agents(settings, file))

@@ -29,10 +29,13 @@ GraphOption = Annotated[
 
 def named_graphs(options: list[str] | None) -> dict[str, str] | None:
     """One that has no name is the default agent, `agent`."""
-    pairs = (
-        option.split("=", 1) if "=" in option else ["agent", option] for option in options or ()
-    )
-    return {name.strip(): target.strip() for name, target in pairs} or None
+    graphs: dict[str, str] = {}
+    for option in options or ():
+        name, target = map(str.strip, option.split("=", 1) if "=" in option else ["agent", option])
+        if name in graphs:
+            raise ConfigError(f"Two graphs are called {name!r}. Write --graph NAME={target}.")
+        graphs[name] = target
+    return graphs or None
 
 
 def load_settings(**options: Any) -> "Settings":

@@ -14,6 +14,7 @@ from types import FrameType
 import uvicorn
 
 from tailrace.cli.banner import banner
+from tailrace.cli.head_limit import HeadLimit
 from tailrace.cli.logs import configure_logging
 from tailrace.cli.processes import BACKLOG
 from tailrace.config import Settings
@@ -35,6 +36,7 @@ def run_server(settings: Settings, listener: socket.socket, *, demo: bool, greet
         access_log=False,
         proxy_headers=False,
         server_header=False,
+        http=HeadLimit,
         ws="none",
         backlog=BACKLOG,
         timeout_keep_alive=75,

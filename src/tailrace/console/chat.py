@@ -22,10 +22,12 @@ from tailrace.http.uploads import file_response
 from tailrace.models.catalog import PROVIDERS
 from tailrace.runs.admission import new_id
 from tailrace.runs.request import RunOptions
-from tailrace.store import threads
+from tailrace.store import Database, text_search, threads
+from tailrace.store.threads import Thread
 
 TURNS_SHOWN = 40
 THREADS_SHOWN = 60
+THREADS_PER_READ = 50  # so that a search does not keep a connection from runs for long
 Number = Annotated[int, Query(ge=0, lt=2**31)]
 
 
@@ -33,12 +35,9 @@ def add_routes(router: APIRouter, server: Server) -> None:
     database = server.database
 
     async def conversations(caller: Caller, search: str = "", offset: int = 0) -> dict[str, Any]:
-        where = {"agent": caller.agent, "title_has": search.strip()}
-        found = await database.read(
-            threads.newest, caller.owner, **where, limit=THREADS_SHOWN + 1, offset=offset
-        )
+        found = await _newest(database, caller, search.strip(), offset, THREADS_SHOWN + 1)
         more = offset + THREADS_SHOWN if len(found) > THREADS_SHOWN else None
-        listed = [thread for thread, _ in found[:THREADS_SHOWN]]
+        listed = found[:THREADS_SHOWN]
         return {"conversations": listed, "search": search, "offset": offset, "more": more}
 
     @router.get("/console")
@@ -96,6 +95,24 @@ def add_routes(router: APIRouter, server: Server) -> None:
         name = quote("-".join(re.findall(r"\w+", title))[:60] or "conversation")
         headers = HEADERS | {"Content-Disposition": f"attachment; filename*=UTF-8''{name}.md"}
         return Response(text + "\n", 200, headers, "text/markdown")
+
+
+async def _newest(
+    database: Database, caller: Caller, search: str, offset: int, limit: int
+) -> list[Thread]:
+    """A search reads no further back than it must to fill the page."""
+    window = {} if search else {"offset": offset, "limit": limit}
+    counted = await database.read(threads.newest, caller.owner, agent=caller.agent, **window)
+    listed = [thread for thread, _ in counted]
+    if not search:
+        return listed
+    found: list[Thread] = []
+    for start in range(0, len(listed), THREADS_PER_READ):
+        some = listed[start : start + THREADS_PER_READ]
+        found += await database.read(text_search.saying, some, search)
+        if len(found) >= offset + limit:
+            break
+    return found[offset : offset + limit]
 
 
 def _choices(server: Server, agent: Agent, exchanges: list[Exchange]) -> dict[str, Any]:

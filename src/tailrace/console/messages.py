@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 from langchain_core.messages import BaseMessage
 from msgspec.structs import replace
 
-from tailrace.agents.agent import AgentOptions
+from tailrace.agents.agent import OVERRIDE, AgentOptions
 from tailrace.agents.attachments import REFERENCE
 from tailrace.console import transcript
 from tailrace.errors import Conflict
@@ -106,14 +106,19 @@ def add_routes(router: APIRouter, server: Server) -> None:
         exchanges = await server.database.read(transcript.load, thread.key)
         if not (exchanges and (last := exchanges[-1]).questions):
             raise Conflict("This conversation has no message to answer again.")
+        if last.run and any(name.startswith(OVERRIDE) for name in last.run.brought_secrets):
+            raise Conflict(
+                "This turn came with environment overrides, which the server did not store. "
+                "Retry it from the client that sent it."
+            )
         *earlier, _ = (exchange.turn for exchange in exchanges)
         brought = [m for turn in earlier if turn.number == last.turn.number for m in turn.messages]
         again = [message.model_copy(update={"id": None}) for message in brought + last.questions]
         ends = [turn.checkpoint_id for turn in earlier if turn.number < last.turn.number]
         run = run_for(caller, body, again, fork_from=ends[-1] if ends else FROM_THE_START)
-        run.same_content_is_retry = bool(
-            last.run and last.run.status not in ("completed", "waiting")
-        )
+        if last.run and last.run.status not in ("completed", "waiting"):
+            # A new turn would forget which tools have run, and run them again.
+            run.same_content_is_retry, run.retries = True, last.run.id
         return await server.stream(request, run)
 
     @router.get("/console/runs/{run_id}/stream")
@@ -125,6 +130,6 @@ def add_routes(router: APIRouter, server: Server) -> None:
 
 
 def _title_for(message: BaseMessage) -> str:
-    """Longer than other protocols' titles, because titles are what the console searches."""
+    """Longer than other protocols' titles, since the page has room for it."""
     text = str(message.text).strip() or ", ".join(file.name for file in files_in(message))
     return " ".join(text[:TITLE_LENGTH].split()) + ("…" if text[TITLE_LENGTH:] else "")

@@ -9,13 +9,12 @@ from fastapi.responses import RedirectResponse
 from tailrace.console.pages import is_browser, page, root_of
 from tailrace.errors import Forbidden, RateLimited, Unauthorized
 from tailrace.http.auth import COOKIE, is_first_party
-from tailrace.http.bodies import json_response
+from tailrace.http.bodies import HEALTHY, json_response
 from tailrace.http.errors import status_of
 from tailrace.http.gate import CONSOLE, SIGN_IN
 from tailrace.http.protocol import Server
 
 COOKIE_SECONDS = 30 * 24 * 3600
-HEALTHY = {"message": "Tailrace is running.", "status": "healthy"}
 _OUR_PAGE = re.compile(r"(/console(/[\w-]+)*|/docs)(\?[!-~]*)?", re.ASCII)
 _SHARED = "This token may only run its agent. Sign in with one made with --owner or --admin."
 

@@ -100,6 +100,9 @@ Names = Annotated[list[str], Field(max_length=MAX_NAMES)]
 Metadata = Annotated[Json, AfterValidator(check_metadata)]
 
 
+HEALTHY = {"message": "Tailrace is running.", "status": "healthy"}  # at `/` and `/health`
+
+
 def json_response(value: object, status: int = 200) -> Response:
     return Response(dumps(value), status, media_type="application/json")
 

@@ -12,8 +12,6 @@ from tailrace.store.statements import ThreadKey
 from tailrace.store.threads import Thread
 from tailrace.store.tokens import DEFAULT_OWNER, Token
 
-__all__ = ["DEFAULT_OWNER", "Caller"]
-
 
 @dataclass(frozen=True)
 class Caller:

@@ -13,6 +13,7 @@ from tailrace.jsontext import Json
 from tailrace.models import dialects
 from tailrace.models.base import LaneModel, Tuning, pool_options, timeout
 
+_REASONS = re.compile(r"gpt-[5-9]|\bo\d")  # for a model that LangChain has no profile of
 _HAS_VERBOSITY = re.compile(r"gpt-[5-9]")
 
 
@@ -24,7 +25,7 @@ class Gpt(LaneModel, ChatOpenAI):
         # The conversation is kept here, so OpenAI need not store it. Reasoning then has to
         # travel with it, encrypted.
         options: Json = {"store": False}
-        if (self.profile or {}).get("reasoning_output", True):
+        if (self.profile or {}).get("reasoning_output", _REASONS.search(self.model_name)):
             options["include"] = ["reasoning.encrypted_content"]
         if effort := self._accepted_effort(tuning):
             options["reasoning"] = {"effort": effort, "summary": "auto"}

@@ -91,7 +91,7 @@ def routes(server: Server) -> APIRouter:
             if name.startswith(METADATA_FILTER)
         }
         # A `created_at` is shown rounded to a microsecond, and its own run is not before it.
-        until = before and before.replace(tzinfo=before.tzinfo or UTC).timestamp() - 1e-6
+        until = before.replace(tzinfo=before.tzinfo or UTC).timestamp() - 1e-6 if before else None
         found = await server.database.read(
             runs.search, columns, labels, before=until, limit=limit, offset=offset
         )

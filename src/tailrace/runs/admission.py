@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 from uuid_utils import uuid7
 
+from tailrace.agents.agent import OVERRIDE
 from tailrace.errors import Conflict, InvalidRequest, RateLimited
 from tailrace.jsontext import plain
 from tailrace.runs.request import RunRequest, messages_in
@@ -96,7 +97,8 @@ class Admission:
         if self._request.options.stateless:
             if keyed:
                 return Admitted(keyed, is_new=False)
-            runs.add(connection, run := replace(self._draft, status="running"))
+            # It is no turn of a conversation, though one may begin under its thread id later.
+            runs.add(connection, run := replace(self._draft, status="running", turn=0))
             return Admitted(run, is_new=True, on_new_thread=True)
         draft = replace(self._draft, thread_id=keyed.thread_id) if keyed else replace(self._draft)
         created = self._enter_thread(connection, draft)
@@ -131,7 +133,7 @@ class Admission:
         request = self._request
         if last is None or request.continues or not request.same_content_is_retry:
             return None
-        if last.fingerprint != self._draft.fingerprint:
+        if last.fingerprint != self._draft.fingerprint and last.id != request.retries:
             return None
         if request.idempotency_key and last.idempotency_key:
             return None  # two keys say that these are two turns
@@ -177,7 +179,7 @@ class Admission:
         if last is None or not request.continues or fork_from is not None:
             run.turn = 1 if created else turns.next_number(connection, run.thread)
             return run
-        self._require_secrets_of(last)
+        self._require_secrets(last.brought_secrets)
         run.turn, run.attempt, run.resumed_from = last.turn, last.attempt + 1, last.id
         # Sending the turn's message again is still a retry of this turn.
         run.fingerprint = last.fingerprint
@@ -185,16 +187,20 @@ class Admission:
         return run
 
     def _retry(self, earlier: Run) -> Run:
+        # Another key may mend a failure. Other variables would change a turn half way through.
+        self._require_secrets(
+            [name for name in earlier.brought_secrets if name.startswith(OVERRIDE)]
+        )
         draft = self._draft
         run = next_attempt(earlier, self._worker, run_id=draft.id)
-        run.protocol, run.metadata = draft.protocol, draft.metadata
+        run.protocol, run.metadata, run.model = draft.protocol, draft.metadata, draft.model
         run.options = draft.options | {"fork_from": earlier.options.get("fork_from")}
         run.idempotency_key = draft.idempotency_key or earlier.idempotency_key
         run.brought_secrets = draft.brought_secrets
         return run
 
-    def _require_secrets_of(self, earlier: Run) -> None:
-        if missing := sorted({*earlier.brought_secrets} - {*self._draft.brought_secrets}):
+    def _require_secrets(self, names: list[str]) -> None:
+        if missing := sorted({*names} - {*self._draft.brought_secrets}):
             raise InvalidRequest(
                 f"This turn was started with {' and '.join(missing)}, which the server did not "
                 "store. Send them again with this request."

@@ -12,7 +12,7 @@ from tailrace.jsontext import Json
 from tailrace.models.prices import cost_of
 from tailrace.runs.watcher import Watcher
 from tailrace.runs.writer import RunLost
-from tailrace.store import checkpoints, logs, runs, threads, turns
+from tailrace.store import checkpoints, logs, runs, threads, turns, usage
 from tailrace.store.outbox import Row, write_rows
 from tailrace.store.runs import Run
 
@@ -55,8 +55,8 @@ class Conclusion:
             checkpoints.remove_from(connection, run.thread, self.discard_from)
             if run.options.get("fork_from") is not None:
                 self._return_to_branch(connection)
-        if self.recovery and not self._has_next_attempt(connection):
-            runs.add(connection, self.recovery)
+        if self.recovery:
+            _add_unless_taken_up(connection, self.recovery)
         for watcher in self.watchers:
             watcher.run_ending(connection, run)
         return replace(run, **changes)
@@ -65,9 +65,6 @@ class Conclusion:
         thread = self.run.thread
         lineage = checkpoints.lineage(connection, thread, checkpoints.latest_id(connection, thread))
         turns.show_branch(connection, thread, lineage, before=self.run.turn)
-
-    def _has_next_attempt(self, connection: Connection) -> bool:
-        return any(other.turn == self.run.turn for other in runs.live(connection, self.run.thread))
 
     def _changes(self) -> dict[str, Any]:
         finished, events = self.finished, self.events
@@ -87,3 +84,10 @@ class Conclusion:
             "cost": cost_of(e for e in events if type(e) is ModelCalled),
             "delivered": self.delivered,
         }
+
+
+def _add_unless_taken_up(connection: Connection, recovery: Run) -> None:
+    """A later attempt may be waiting already, or may have been withdrawn and kept its number."""
+    attempts = usage.attempts(connection, recovery.thread, recovery.turn)
+    if not any(attempt.live for attempt in attempts):
+        runs.add(connection, replace(recovery, attempt=attempts[-1].attempt + 1))

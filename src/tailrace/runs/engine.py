@@ -174,13 +174,13 @@ class Engine:
     async def _wait_for_turn(self, execution: Execution) -> None:
         """Even a run that is to stop waits, so that its message takes its place in the thread."""
         run = execution.run
-        while run.status == "queued" and not (execution.ending and execution.ending.discards):
+        while run.status == "queued" and not execution.is_discarded:
             ahead: str | None = run.id
             with suppress(StorageError):
                 ahead = await self.database.write(_claim, run, self.worker)
             if ahead is None:
                 run.status = "running"
-            elif execution.log.ended:
+            elif execution.log.ended or execution.is_discarded:  # perhaps during the claim
                 return
             else:
                 await self._end_or_poll(ahead if ahead != run.id else "", execution.decided)

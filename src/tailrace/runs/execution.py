@@ -57,6 +57,10 @@ class Execution:
         self._secrets = secrets
         self._recorder = Recorder(self.log)
 
+    @property
+    def is_discarded(self) -> bool:
+        return self.ending is not None and self.ending.discards
+
     def stop(self, ending: Ending) -> None:
         """The first ending stands."""
         if self.ending is None:
@@ -64,9 +68,14 @@ class Execution:
             self.decided.set_result(None)
 
     def cancel(self, how: Stop) -> None:
-        """A message that is cancelled before any run has begun with it is withdrawn."""
-        unstarted = self.run.status == "queued" and self.run.origin == self.run.id
-        self.stop(endings.DISCARDED if how == "rollback" or unstarted else endings.STOPPED)
+        """A message that is cancelled before any run has begun with it is withdrawn.
+
+        A retry is only ever stopped: the work in its turn is an earlier run's too.
+        """
+        undone = self.run.origin == self.run.id and (
+            how == "rollback" or self.run.status == "queued"
+        )
+        self.stop(endings.DISCARDED if undone else endings.STOPPED)
 
     def obey(self, signals: Signals) -> None:
         if signals.stop_requested:

@@ -1,6 +1,6 @@
 """LangChain's messages, as the log and the transcript need them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 from uuid import uuid4
 
@@ -36,7 +36,7 @@ def usage_of(message: BaseMessage | None) -> Usage:
         used["input_tokens"],
         used["output_tokens"],
         details.get("cache_read") or 0,
-        details.get("cache_creation") or 0,
+        details.get("cache_creation") or _by_lifetime(details),
     )
 
 
@@ -91,3 +91,8 @@ class Writes:
             message.id = message.id or str(uuid4())
             self._converted[id(item)] = item, message
         yield self._converted[id(item)][1]
+
+
+def _by_lifetime(details: Mapping[str, Any]) -> int:
+    """Anthropic's cache writes, where LangChain has split them by how long they last."""
+    return sum(count or 0 for name, count in details.items() if name.startswith("ephemeral_"))

@@ -59,6 +59,7 @@ class RunRequest:
     idempotency_key: str | None = None
     same_content_is_retry: bool = True
     resumes: str | None = None  # refuse unless this run is the thread's last, and is waiting
+    retries: str | None = None  # the run that this is a retry of, even with another model
 
     def __post_init__(self) -> None:
         if self.thread_id is not None:

@@ -65,9 +65,10 @@ def files(connection: Connection, version: Version) -> dict[str, str]:
 
 
 def add(connection: Connection, name: str, description: str, contents: dict[str, str]) -> Version:
-    """A new draft, unless the version that testers get already has these contents."""
+    """A new draft, unless the version that testers get already says the same."""
     skill = find(connection, [name]).get(name)
-    if skill and (last := skill.in_use(drafts=True)) and files(connection, last) == contents:
+    last = skill.in_use(drafts=True) if skill else None
+    if last and last.description == description and files(connection, last) == contents:
         return last
     added = Version(name, skill.versions[-1].version + 1 if skill else 1, description, None)
     row = {"owner": DEFAULT_OWNER, "files": msgspec.msgpack.encode(contents)}

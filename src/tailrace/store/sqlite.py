@@ -1,6 +1,7 @@
 """SQLite: one file in write-ahead mode, which several processes may open."""
 
 import sqlite3
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -77,5 +78,18 @@ class Sqlite:
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
-    for pragma in "journal_mode = WAL", "secure_delete = ON":
-        connection.execute(f"PRAGMA {pragma}")
+    _use_write_ahead_log(connection)
+    connection.execute("PRAGMA secure_delete = ON")
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """On a new file, SQLite does not wait for this lock, which another process may have."""
+    deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname != "SQLITE_BUSY" or time.monotonic() > deadline:
+                raise
+        time.sleep(0.02)

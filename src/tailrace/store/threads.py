@@ -80,7 +80,6 @@ def newest(
     owner: str,
     *,
     agent: str | None = None,
-    title_has: str | None = None,
     limit: int | None = None,
     offset: int = 0,
 ) -> list[tuple[Thread, int]]:
@@ -88,8 +87,6 @@ def newest(
     query = select(threads, _MESSAGE_COUNT).where(threads.c.owner == owner)
     if agent:
         query = query.where(threads.c.agent == agent)
-    if title_has:
-        query = query.where(threads.c.title.icontains(title_has, autoescape=True))
     query = query.order_by(threads.c.updated_at.desc()).limit(limit).offset(offset)
     names = threads.c.keys()
     return [

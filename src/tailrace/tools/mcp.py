@@ -105,6 +105,7 @@ class McpServer:
         session, began, problem = McpSession(self, self._stored), time.monotonic(), None
         try:
             self.listed = await session.list_tools()
+            self._check_approvals()
         except ToolError as error:
             problem = self._redact(error.message)
         finally:
@@ -117,6 +118,16 @@ class McpServer:
         self._worth_waiting = now - began < QUICK_FAILURE_SECONDS
         retry = 0 if self._worth_waiting else RETRY_SECONDS
         self._stale_at = now + (retry if problem else FRESH_SECONDS)
+
+    def _check_approvals(self) -> None:
+        """A misspelt or renamed tool would run unapproved, so then none is offered."""
+        named, listed = self.config.approval, [tool.name for tool in self.listed]
+        if isinstance(named, list) and (unknown := sorted({*named} - {*listed})):
+            self.listed = []
+            raise ToolError(
+                f"`approval` names {', '.join(unknown)}, which the server does not have. "
+                f"Use one of: {', '.join(listed)}."
+            )
 
 
 class McpSession:

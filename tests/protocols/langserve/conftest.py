@@ -6,7 +6,7 @@ RUNNABLES = Path(__file__).with_name("runnables.py")
 SERVED = (
     "react on_the_lane rag extract chat completion tally sourced gpt weather "
     "odd failing asking classes configured ordering private silent echo "
-    "typed optional custom functional"
+    "typed optional custom functional nested"
 )
 
 

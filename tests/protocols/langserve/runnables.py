@@ -175,3 +175,15 @@ def custom(upload: Upload) -> str:
 @entrypoint()
 def functional(number: int) -> int:
     return number + 1
+
+
+class Copying(MessagesState):
+    copy: list
+
+
+def note(state):
+    return {"messages": [("ai", "Noted.")], "copy": state["messages"]}
+
+
+noting = StateGraph(Copying).add_node(note).add_edge(START, "note").compile()
+nested = StateGraph(Copying).add_node("inner", noting).add_edge(START, "inner").compile()

@@ -314,6 +314,16 @@ def test_tokens_reach_only_their_agent_and_a_shared_one_reads_no_history(runnabl
         assert post(f"/agent/{route}", asked("Hi", thread), **shared).status_code == 403
 
 
+def test_a_subgraph_does_not_show_a_shared_token_the_earlier_turns(runnables, post, thread):
+    shared = {"headers": bearer(issue(runnables, "shared", agent="nested"))}
+    data_in(post("/nested/stream", asked("My PIN is 1234.", thread), **shared))
+    [chunk] = data_in(post("/nested/stream", asked("Hi", thread), **shared))
+    shown = {key: [m["content"] for m in messages] for key, messages in chunk["inner"].items()}
+    assert shown == {"messages": ["Hi", "Noted."], "copy": ["Hi"]}
+    assert post("/nested/stream_log", asked("Hi", thread), **shared).status_code == 403
+    assert log_in(post("/nested/stream_log", asked("Hi"), **shared))["logs"]
+
+
 def test_the_built_in_agents_schemas(runnables):
     def properties(part):
         return runnables.http.get(f"/agent/{part}_schema").json()["properties"].keys()

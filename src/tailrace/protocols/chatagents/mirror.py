@@ -17,7 +17,6 @@ from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from tailrace.errors import TailraceError
-from tailrace.http.caller import DEFAULT_OWNER
 from tailrace.http.errors import describe_mistakes
 from tailrace.protocols.chatagents import session_format
 from tailrace.protocols.chatagents.encoder import NAME
@@ -26,6 +25,7 @@ from tailrace.runs.watcher import Watcher
 from tailrace.store import Database, mirrors, turns
 from tailrace.store.runs import Run
 from tailrace.store.statements import ThreadKey
+from tailrace.store.tokens import DEFAULT_OWNER
 
 T = TypeVar("T")
 IMPORTED = "sessions imported"

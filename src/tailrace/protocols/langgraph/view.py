@@ -6,6 +6,7 @@ import msgspec
 
 from tailrace.jsontext import Json
 from tailrace.protocols.langgraph.shapes import STEP_FAILED
+from tailrace.protocols.last_turn import last_turn
 from tailrace.runs.request import RunOptions
 from tailrace.store.runs import Run
 
@@ -42,19 +43,7 @@ class View(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
             return data
         if mode in INSPECTING_MODES:
             return _without_error_text(data)
-        if not self.last_turn_only:
-            return data
-        if mode == "updates":
-            return {node: _last_turn(update) for node, update in data.items()}
-        return _last_turn(data)
-
-
-def _last_turn(state: Any) -> Any:
-    if not (isinstance(state, dict) and isinstance(messages := state.get("messages"), list)):
-        return state
-    asked = (i for i, m in enumerate(messages) if isinstance(m, dict) and m.get("type") == "human")
-    rest = {key: value for key, value in state.items() if key != "summary"}
-    return rest | {"messages": messages[max(asked, default=0) :]}
+        return last_turn(data) if self.last_turn_only else data
 
 
 def _without_error_text(item: Json) -> Json:

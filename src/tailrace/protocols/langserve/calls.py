@@ -49,16 +49,19 @@ class Target:
     ) -> RunRequest:
         config = config.over(self.config)
         thread_id = _thread_id(config)
-        if thread_id is not None and method.shows_history and self.caller.shared:
+        builtin = isinstance(self.agent, BuiltinAgent)
+        restricted = self.caller.shared and thread_id is not None
+        # A step of a user's graph, such as a prompt, may give the conversation in any form.
+        if restricted and (method.shows_history or (SPANS in method.capture and not builtin)):
             raise Forbidden(
                 "This route shows a thread's earlier messages, which this token may not read. "
-                "Use /stream or /stream_log, or a token made with --owner."
+                "Use /stream, or a token made with --owner."
             )
         options = RunOptions(
             agent=self._agent_options(config),
             on_disconnect="cancel",
             capture=method.capture,
-            view={"filters": filters or {}, "text_only": isinstance(self.agent, BuiltinAgent)},
+            view={"filters": filters or {}, "text_only": builtin, "last_turn_only": restricted},
             stateless=thread_id is None,
         )
         return RunRequest(

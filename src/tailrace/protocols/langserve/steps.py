@@ -101,7 +101,7 @@ class StepsEncoder(RunnableEncoder):
             return ()
         if event == "token":
             return (self.token(step, record["chunk"]["text"], record["chunk"]),)
-        return self.streamed(step, record["chunk"])
+        return self.streamed(step, self.permitted(record["chunk"]))
 
     def _start(self, record: Json) -> Iterable[bytes]:
         if record["id"] == self.run.id and self._root:
@@ -127,8 +127,8 @@ class StepsEncoder(RunnableEncoder):
 
     def _end(self, step: Step, record: Json) -> Iterable[bytes]:
         del self.steps[step.id]
-        if step is self._root:
-            record = record | {"output": self.shown(record.get("output"))}
+        show = self.shown if step is self._root else self.permitted
+        record = record | {"output": show(record.get("output"))}
         if step.message_id is None:
             return self.ended(step, record) if step.shown else ()
         del self._speakers[step.message_id], self._templates[step.message_id]

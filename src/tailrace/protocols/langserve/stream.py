@@ -6,6 +6,7 @@ from typing import Any
 from tailrace.events import ApprovalRequested, Detail, Event, RunFinished, RunStarted
 from tailrace.http.encoder import Encoder, sse
 from tailrace.protocols.langserve.mistakes import failure_body
+from tailrace.protocols.last_turn import last_turn
 from tailrace.runs.request import RunOptions
 from tailrace.runs.results import CHUNKS, OUTPUT
 from tailrace.store.runs import Run
@@ -32,7 +33,11 @@ class RunnableEncoder(Encoder):
             return (sse(failure_body(self.run.id, event, self._waits_for), "error"),)
         return ()
 
+    def permitted(self, output: Any) -> Any:
+        return last_turn(output) if self.view.get("last_turn_only") else output
+
     def shown(self, result: Any) -> Any:
+        result = self.permitted(result)
         return with_text_content(result) if self.view.get("text_only") else result
 
 

@@ -7,13 +7,13 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from sqlalchemy import select
 
 from tailrace.errors import Forbidden, StorageError, Unavailable
+from tailrace.http.bodies import HEALTHY
 from tailrace.http.caller import Caller
 from tailrace.http.openapi import replies
 from tailrace.http.protocol import Protocol, Server
 from tailrace.protocols.operations.accounts import Accounts
 
 READY_SECONDS = 2
-HEALTHY = {"message": "Tailrace is running.", "status": "healthy"}
 
 
 def routes(server: Server) -> APIRouter:
