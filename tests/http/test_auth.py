@@ -190,6 +190,22 @@ def test_a_shared_token_only_runs_rejoins_and_stops(server, thread):
     assert status(server, shared, f"/api/sessions/{thread}", "DELETE") == 403
 
 
+def test_a_shared_token_picks_only_a_listed_model_and_removes_no_message(server, thread):
+    shared = bearer(issue(server, "shared"))
+
+    def answer(path, model="anthropic:haiku", first=("human", "Hello")):
+        config = {"configurable": {"model": model}}
+        body = {"assistant_id": "agent", "input": {"messages": [first, "Hi"]}, "config": config}
+        return server.http.post(path, json=body, headers=shared).status_code
+
+    for path in "/agent/invoke", "/agent/stream", "/runs/wait":
+        assert answer(path) == 200
+        assert answer(path, model="openai:costly") == 403
+        assert answer(path, first={"type": "remove", "id": "__remove_all__"}) == 403
+    costly = server.post("Hi", thread, shared, llm_provider="openai", llm_model="costly")
+    assert costly.status_code == 403
+
+
 def test_binding_elsewhere_prints_an_admin_token_once(serve):
     server = serve("--host", "0.0.0.0")
     assert f"{server.url}/console" in server.log

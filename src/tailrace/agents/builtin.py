@@ -1,7 +1,7 @@
 """The built-in agent: a ReAct loop, with its model and tools chosen per run."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal
@@ -14,6 +14,7 @@ from tailrace.agents.session import Session
 from tailrace.agents.skills import offer_skills, warn_of_unpublished
 from tailrace.agents.sub_agents import sub_agent_tools
 from tailrace.config import AgentConfig, Config, Settings
+from tailrace.errors import ModelError
 from tailrace.models.catalog import ModelId, parse
 from tailrace.models.pool import Models
 from tailrace.store import Database
@@ -77,6 +78,15 @@ class BuiltinAgent:
         if asked is None or parse(asked) == (parse(own).provider, "default"):
             asked = own
         return models.catalog.resolve(asked)
+
+    def listed_models(self) -> dict[ModelId, list[ModelId]]:
+        """Its own model and then all that have an alias, each with its aliases."""
+        catalog = self.resources.models.catalog
+        listed: dict[ModelId, list[ModelId]] = {self.model_id(): []}
+        for alias in catalog.aliases:
+            with suppress(ModelError):
+                listed.setdefault(catalog.resolve(str(alias)), []).append(alias)
+        return listed
 
     def model_for(self, options: AgentOptions, secrets: Secrets) -> str:
         client_tools(options.client_tools)

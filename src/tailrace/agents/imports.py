@@ -21,6 +21,7 @@ def import_target(target: str, folder: Path) -> object:
     where, _, attribute = target.rpartition(":")
     if not (where and all(part.isidentifier() for part in attribute.split("."))):
         raise ConfigError(f"{target!r} names no graph. Write `file.py:attr` or `module:attr`.")
+    make_importable(Path.cwd())  # as under `python -m`, whichever way the server was started
     make_importable(folder := folder.resolve())
     is_file, path = where.endswith(".py"), (folder / where).resolve()
     if not (is_file or all(part.isidentifier() for part in where.split("."))):

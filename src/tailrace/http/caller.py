@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from fastapi import Request
 
 from tailrace.agents.agent import Agent, Agents
+from tailrace.agents.builtin import BuiltinAgent
 from tailrace.errors import Forbidden, InvalidRequest, NotFound
-from tailrace.runs.request import check_id
+from tailrace.runs.request import RunRequest, check_id
 from tailrace.store.runs import Run
 from tailrace.store.statements import ThreadKey
 from tailrace.store.threads import Thread
@@ -59,6 +60,18 @@ class Caller:
 
     def thread(self, thread_id: str) -> ThreadKey:
         return ThreadKey(self.owner, check_id("thread id", thread_id))
+
+    def check_request(self, run: RunRequest, agent: Agent) -> None:
+        """What a shared token may not ask for, on any protocol."""
+        if not self.shared:
+            return
+        if any(message.type == "remove" for message in run.new_messages):
+            raise Forbidden("This token may not remove messages. Use a token made with --owner.")
+        # The operator pays for the model that a page picks.
+        if (asked := run.options.agent.model) and isinstance(agent, BuiltinAgent):
+            listed = agent.listed_models()
+            if agent.model_id(asked) not in listed:
+                raise Forbidden(f"This token may only use {', '.join(map(str, listed))}.")
 
     def check(self, run: Run) -> Run:
         if self.admin or (run.owner == self.owner and self.may_use(run.agent)):

@@ -48,9 +48,14 @@ class Server:
     def agents(self) -> Agents:
         return self.engine.agents
 
-    async def start(self, request: Request, run: RunRequest) -> Reader:
+    def prepare(self, request: Request, run: RunRequest) -> None:
+        """Check that the caller may ask for this run, and add what the request brought for it."""
+        Caller.of(request).check_request(run, self.agents.get(run.agent))
         apply_headers(request, run)
         run.files = RequestFiles.of(request).take()
+
+    async def start(self, request: Request, run: RunRequest) -> Reader:
+        self.prepare(request, run)
         return await self.engine.start(run)
 
     async def stream(self, request: Request, run: RunRequest) -> RunStream:

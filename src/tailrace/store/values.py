@@ -25,6 +25,7 @@ from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
 SERIALIZER = JsonPlusSerializer(pickle_fallback=not STRICT_MSGPACK_ENABLED)
 INLINE_BYTES = 40
 INLINE_ITEMS = 4
+ITEMS_PER_PAGE = 16
 DIGESTS_PER_QUERY = 500
 
 
@@ -142,7 +143,19 @@ class Packer:
         if base and base[1] == items:
             return LongList(base[0])
         edit = ListEdit(base[0], _difference(base[1], items)) if base else ListEdit(None, [*items])
+        # A model's input differs from the state in every answer, but begins as its last one did.
+        slices = sum(isinstance(part, Slice) for part in edit.parts)
+        if slices > max(ITEMS_PER_PAGE, len(items) / ITEMS_PER_PAGE):
+            return self._in_pages(items)
         return LongList(self._store(_ADD_EDIT, encode(edit)))
+
+    def _in_pages(self, items: list[Leaf]) -> LongList:
+        """Each page adds to the one before, so lists that begin alike share their first rows."""
+        digest = self._store(_ADD_EDIT, encode(ListEdit(None, [*items[:ITEMS_PER_PAGE]])))
+        for start in range(ITEMS_PER_PAGE, len(items), ITEMS_PER_PAGE):
+            page = ListEdit(digest, [Slice(0, start), *items[start : start + ITEMS_PER_PAGE]])
+            digest = self._store(_ADD_EDIT, encode(page))
+        return LongList(digest)
 
     def _leaf(self, value: object) -> Leaf:
         if known := self._unchanging.get(id(value)):

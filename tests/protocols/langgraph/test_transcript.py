@@ -1,5 +1,7 @@
 """The transcript follows whatever a LangGraph client does to the graph's state."""
 
+import pytest
+
 from tailrace.testing import Reply
 from tests.protocols.langgraph.talk import asking, held, kinds, refund, said, transcript, until_text
 
@@ -68,3 +70,12 @@ def test_going_to_the_end_leaves_a_users_graph_with_nothing_to_run(client, threa
 
     state = client.threads.get_state(thread)
     assert (state["next"], state["values"]["steps"]) == ([], ["first", "told"])
+
+
+@pytest.mark.parametrize(("id", "again"), [(None, ["Context"]), ("pinned", [])])
+def test_context_sent_with_each_question_loses_no_turn(client, server, thread, id, again):
+    for n in "12":
+        question = asking(Reply(f"A{n}"), text=f"Q{n}")["messages"]
+        messages = said("Context", id=id)["messages"] + question
+        client.runs.wait(thread, "agent", input={"messages": messages})
+    assert transcript(server, thread) == ["Context", "Q1", "A1", *again, "Q2", "A2"]

@@ -288,6 +288,22 @@ def test_storage_stays_linear_in_a_thread(runnables, post, thread):
     assert sizes[-1] - sizes[-2] < 1.25 * (sizes[2] - sizes[1])
 
 
+def test_a_models_input_is_not_listed_anew_for_each_call(runnables, post, thread):
+    def listed():
+        with closing(sqlite3.connect(next(runnables.data.glob("*.db")))) as database:
+            query = "SELECT total(length(data)) FROM list_edits WHERE thread_id = ?"
+            return database.execute(query, [thread]).fetchone()[0]
+
+    body = asked("Hi", thread)
+    body["input"]["messages"][:0] = [(r, f"{r} {n}") for n in range(200) for r in ("human", "ai")]
+    data_in(post("/agent/stream_events", body))
+    before = listed()
+    response = post("/agent/stream_events", asked("And now?", thread))
+    assert listed() - before < 1000
+    replay = runnables.http.get(f"/api/runs/{response.headers['X-Run-Id']}/stream")
+    assert data_in(replay) == data_in(response)
+
+
 @pytest.mark.parametrize("route", STREAMS)
 def test_redacted_text_is_in_no_span(post, route):
     text = script(Reply(calls=[Call("contact")]), Reply("Write to bob@example.com today."))

@@ -264,3 +264,18 @@ class TestAnswers:
 
         assert NAMED["ag_ui"].succeeded(frames_of(turn.send(server)))
         assert shop.seen(order) == []
+
+
+def test_an_approval_on_its_own_replays_only_the_turn_that_took_it(server, shop, thread):
+    def send(text=None, resume=()):
+        messages = [{"id": new_id(), "role": "user", "content": text}] if text else []
+        body = {"threadId": thread, "messages": messages, "resume": resume}
+        return server.http.post("/ag-ui", json=body)
+
+    [interrupt] = frames_of(send(refunding(new_id())))[-1][1]["outcome"]["interrupts"]
+    approval = [{"interruptId": interrupt["id"], "payload": True}]
+    approved, again = send(resume=approval), send(resume=approval)
+    assert approved.headers["X-Run-Id"] == again.headers["X-Run-Id"]
+
+    frames_of(send(asking("A later answer.")))
+    assert send(resume=approval).status_code == 409

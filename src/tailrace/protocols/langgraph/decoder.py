@@ -155,8 +155,6 @@ class Decoder:
             messages = self._without_instructions(run, messages)
         if self._caller.shared and [m.type for m in messages[-1:]] != ["human"]:
             raise InvalidRequest("With this token, the last message must be the user's.")
-        if any(message.type == "remove" for message in messages):
-            Caller.trusted(self._request)
         if base is not None:
             messages = news_in(messages, base, seen=set()).messages
         elif may_repeat(messages) and not self._is_new:

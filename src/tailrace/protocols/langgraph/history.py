@@ -29,13 +29,25 @@ def news_in(sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str | 
     A history that lacks one of those was edited. The client never had the others.
     """
     places = {message.id: place for place, message in enumerate(stored)}
-    if any(message.id in places and message.type != "remove" for message in sent):
-        return _by_id(sent, stored, places, seen)
     said = {_gist(message) for message in stored}
-    repeats = any(_gist(m) in said for m in sent[:-1] if m.type in ("human", "ai") and m.text)
-    if repeats and sent[-1].type == "human":
-        return _by_text(sent, stored, seen)
-    return News(len(stored), [m for m in sent if m.type != "system" or _gist(m) not in said])
+    # With none of the answers, what comes before a new question is context, sent each time.
+    if _has_answer(sent) or not _has_answer(stored) or any(m.id in places for m in sent[-1:]):
+        if any(message.id in places and message.type != "remove" for message in sent):
+            return _by_id(sent, stored, places, seen)
+        repeats = any(_gist(m) in said for m in sent[:-1] if m.type in ("human", "ai") and m.text)
+        if repeats and sent[-1].type == "human":
+            return _by_text(sent, stored, seen)
+
+    def is_held(message: BaseMessage) -> bool:
+        if message.id in places:
+            return _gist(message) == _gist(stored[places[message.id]])
+        return message.type == "system" and _gist(message) in said
+
+    return News(len(stored), [message for message in sent if not is_held(message)])
+
+
+def _has_answer(messages: list[BaseMessage]) -> bool:
+    return any(message.type == "ai" for message in messages)
 
 
 def _by_id(

@@ -4,6 +4,7 @@ from langchain_core.utils.json import parse_partial_json
 
 from tailrace.events import ReasoningDelta, TextDelta, ToolArgumentsDelta
 from tailrace.jsontext import Json, plain
+from tailrace.protocols.call_chunks import CallChunks
 
 Delta = TextDelta | ReasoningDelta | ToolArgumentsDelta
 
@@ -14,7 +15,7 @@ class StreamedMessage:
         self._text = ""
         self._reasoning = ""
         self._calls: dict[str, tuple[str, str]] = {}  # name and arguments, by the call's id
-        self._indexes: dict[str, int] = {}
+        self._call_chunks = CallChunks()
 
     def chunk(self, **fields: object) -> Json:
         return {
@@ -32,16 +33,9 @@ class StreamedMessage:
             return self.chunk(content=delta.text)
         if isinstance(delta, ReasoningDelta):
             return self.chunk(additional_kwargs={"reasoning_content": delta.text})
-        opens = delta.call_id not in self._indexes
-        index = self._indexes.setdefault(delta.call_id, len(self._indexes))
-        # Clients add chunks up, names and ids too.
-        names = {"name": delta.name, "id": delta.call_id} if opens else {"name": None, "id": None}
-        return self.chunk(
-            tool_calls=[_call(delta.call_id, delta.name, delta.text)] if opens else [],
-            tool_call_chunks=[
-                names | {"args": delta.text, "index": index, "type": "tool_call_chunk"}
-            ],
-        )
+        piece = self._call_chunks.of(delta)
+        opened = [] if piece["id"] is None else [_call(delta.call_id, delta.name, delta.text)]
+        return self.chunk(tool_calls=opened, tool_call_chunks=[piece])
 
     def last_chunk(self, whole: Json) -> Json:
         return self.chunk(

@@ -10,15 +10,13 @@ from fastapi import Request, Response
 from tailrace.errors import TailraceError
 from tailrace.events import ApprovalRequested, Detail, RunFinished
 from tailrace.http.bodies import json_response
-from tailrace.http.headers import apply_headers
+from tailrace.http.disconnect import unless_client_leaves
 from tailrace.http.protocol import Server
 from tailrace.jsontext import Json
 from tailrace.protocols.langserve.mistakes import failure_body
 from tailrace.protocols.langserve.stream import with_text_content
 from tailrace.runs.request import RunRequest
 from tailrace.runs.results import OUTPUT
-
-CLIENT_LEFT = 499
 
 
 class Result(NamedTuple):
@@ -42,8 +40,8 @@ async def invoke(server: Server, request: Request, run: RunRequest) -> Response:
         response.headers["X-Run-Id"] = results[0].run_id
         return response
 
-    apply_headers(request, run)
-    return await _answer(server, request, [run], 1, reply)
+    server.prepare(request, run)
+    return await unless_client_leaves(request, _answer(server, [run], 1, reply))
 
 
 async def batch(
@@ -57,20 +55,19 @@ async def batch(
         return json_response({"output": [r.output for r in results], "metadata": metadata})
 
     for position, run in enumerate(runs):
-        apply_headers(request, run)
+        server.prepare(request, run)
         run.same_content_is_retry = False
         run.idempotency_key = run.idempotency_key and f"{run.idempotency_key} {position}"
-    return await _answer(server, request, runs, concurrency, reply)
+    return await unless_client_leaves(request, _answer(server, runs, concurrency, reply))
 
 
 async def _answer(
     server: Server,
-    request: Request,
     runs: Sequence[RunRequest],
     concurrency: int,
     reply: Callable[[list[Result]], Response],
 ) -> Response:
-    """All or nothing. The first failure, or the client's leaving, stops the other runs."""
+    """All or nothing. The first failure stops the other runs."""
     slots = asyncio.Semaphore(concurrency)
 
     async def limited(run: RunRequest) -> Result:
@@ -78,18 +75,16 @@ async def _answer(
             return await _result(server, run)
 
     work = [asyncio.create_task(limited(run)) for run in runs]
-    results: asyncio.Future[Any] = asyncio.gather(*work)
-    # The body has been read, so the next message can only be the disconnect.
-    left = asyncio.ensure_future(request.receive())
     try:
-        await asyncio.wait([results, left], return_when=asyncio.FIRST_COMPLETED)
-        return reply(results.result()) if results.done() else Response(status_code=CLIENT_LEFT)
+        return reply(await asyncio.gather(*work))
     except _Unfinished as unfinished:
         return unfinished.response
     finally:
-        for task in left, *work:
-            task.cancel()
-        await asyncio.gather(results, *work, return_exceptions=True)
+        # When `gather` is cancelled, it has cancelled them: twice would cut their clean-up short.
+        for task in work:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*work, return_exceptions=True)
 
 
 async def _result(server: Server, run: RunRequest) -> Result:

@@ -14,6 +14,7 @@ from tailrace.events import (
     ToolArgumentsDelta,
 )
 from tailrace.jsontext import Json, dumps
+from tailrace.protocols.call_chunks import CallChunks
 from tailrace.protocols.langserve.bodies import Filters
 from tailrace.protocols.langserve.stream import RunnableEncoder
 from tailrace.runs.results import CHUNKS, TOTALS
@@ -35,7 +36,7 @@ class Step:
     input: Any = None
     shown: bool = False
     message_id: str | None = None  # once a chat model has begun to stream
-    call_indexes: dict[str, int] = field(default_factory=dict)
+    call_chunks: CallChunks = field(default_factory=CallChunks)
 
 
 class StepsEncoder(RunnableEncoder):
@@ -83,7 +84,7 @@ class StepsEncoder(RunnableEncoder):
             case ReasoningDelta() if step := self._speakers.get(event.message_id):
                 return (self._chunk(step, additional_kwargs={"reasoning_content": event.text}),)
             case ToolArgumentsDelta() if step := self._speakers.get(event.message_id):
-                return (self._chunk(step, tool_call_chunks=[_call_piece(step, event)]),)
+                return (self._chunk(step, tool_call_chunks=[step.call_chunks.of(event)]),)
         return super().frames(event)
 
     def _follow(self, record: Json) -> Iterable[bytes]:
@@ -161,15 +162,3 @@ class StepsEncoder(RunnableEncoder):
             "chunk_position": None,
         }
         return self.token(step, text, chunk | fields)
-
-
-def _call_piece(step: Step, delta: ToolArgumentsDelta) -> Json:
-    """Chunks are added up field by field, so only a call's first has its name and id."""
-    first = delta.call_id not in step.call_indexes
-    return {
-        "name": delta.name if first else None,
-        "args": delta.text,
-        "id": delta.call_id if first else None,
-        "index": step.call_indexes.setdefault(delta.call_id, len(step.call_indexes)),
-        "type": "tool_call_chunk",
-    }

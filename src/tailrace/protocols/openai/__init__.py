@@ -1,15 +1,15 @@
 """OpenAI's Chat Completions API, with one model for each agent: `/v1`."""
 
-import asyncio
 import time
+from contextlib import closing
 
 from fastapi import APIRouter, Request, Response
 
 from tailrace.agents.agent import Agent
 from tailrace.errors import NotFound
-from tailrace.events import Event
 from tailrace.http.bodies import json_response
 from tailrace.http.caller import Caller
+from tailrace.http.disconnect import unless_client_leaves
 from tailrace.http.headers import documented, header_in
 from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Protocol, Server
@@ -20,6 +20,7 @@ from tailrace.protocols.resent import reconcile
 from tailrace.protocols.resent.chat import Chat
 from tailrace.runs.reader import Reader
 from tailrace.runs.request import RunOptions
+from tailrace.store.runs import Run
 
 THREAD_HEADER = "X-Thread-Id"
 OPEN_WEBUI_HEADER = "X-OpenWebUI-Chat-Id"
@@ -60,11 +61,8 @@ def routes(server: Server) -> APIRouter:
         if body.stream:
             return await reconcile.stream(server, request, agent, chat, options)
         reader, run = await reconcile.start(server, request, agent, chat, options)
-        events = await _events_unless_left(request, reader)
-        response = json_response(*completion(run, events)) if events else Response()
-        # The SDK would retry a failure twice, and each retry could run the agent's tools again.
-        response.headers.update({"X-Run-Id": run.id, "X-Should-Retry": "false"})
-        return response
+        with closing(reader):
+            return await unless_client_leaves(request, _whole_answer(reader, run))
 
     return router
 
@@ -92,18 +90,11 @@ def _chat(request: Request, body: ChatCompletionRequest) -> Chat:
     return chat
 
 
-async def _events_unless_left(request: Request, reader: Reader) -> list[Event]:
-    async def collect() -> list[Event]:
-        return [event async for event in reader.events()]
-
-    events, left = asyncio.create_task(collect()), asyncio.ensure_future(request.receive())
-    try:
-        await asyncio.wait([events, left], return_when=asyncio.FIRST_COMPLETED)
-        return events.result() if events.done() else []
-    finally:
-        events.cancel()
-        left.cancel()
-        reader.close()
+async def _whole_answer(reader: Reader, run: Run) -> Response:
+    response = json_response(*completion(run, [event async for event in reader.events()]))
+    # The SDK would retry a failure twice, and each retry could run the agent's tools again.
+    response.headers.update({"X-Run-Id": run.id, "X-Should-Retry": "false"})
+    return response
 
 
 PROTOCOL = Protocol(routes, {NAME: ChunkEncoder}, {"/v1/": error_body}, error_model=OpenAiError)

@@ -93,8 +93,7 @@ class _Reconciler:
             if last.status == "waiting" and (answers := self._answers_to(last)):
                 return self._resume(last, answers)
             # Answers that are sent twice must not run their tools twice.
-            is_answering = chat.decisions or chat.new_results()
-            if is_answering and last.status not in ("failed", "stopped"):
+            if last.status not in ("failed", "stopped") and await self._repeats_answers_to(last):
                 return last
         # A decision with no new message, which comes too late, must not undo the later turns.
         if not chat.exchanges or (chat.decisions and _questions_in(transcript[found.kept :]) > 1):
@@ -106,6 +105,13 @@ class _Reconciler:
             return True
         dropped = _questions_in(transcript[found.kept :])
         return dropped == 1 and not found.revised and found.known == len(self._chat.exchanges) - 1
+
+    async def _repeats_answers_to(self, last: Run) -> bool:
+        """With no question to place them, only their ids say which turn the answers are for."""
+        answered = {*self._chat.decisions, *self._chat.new_results()}
+        if self._chat.exchanges:
+            return bool(answered)
+        return not answered.isdisjoint(await self._server.database.read(_asked_before, last))
 
     def _answers_to(self, waiting: Run) -> dict[str, Any]:
         decisions, results = self._chat.decisions, self._chat.new_results()
@@ -197,6 +203,16 @@ def _usable(tools: list[ClientTool], agent: Agent) -> list[ClientTool]:
     taken = {*(tool.name for tool in own.tools), *own.sub_agents, LOAD_SKILL}
     taken |= {SEARCH, EXTRACT, CRAWL} if agent.uses_web else set()
     return [tool for tool in tools if tool.name not in taken]
+
+
+def _asked_before(connection: Connection, run: Run) -> set[str]:
+    """The ids of the interrupts and calls that the run's turn waited for."""
+    ids = set()
+    while run.resumed_from:
+        run = runs.get(connection, run.resumed_from)
+        ids |= {each["id"] for each in run.interrupts}
+        ids |= {each["value"]["call_id"] for each in run.interrupts if kind_of(each["value"])}
+    return ids
 
 
 def _load(connection: Connection, thread: ThreadKey) -> tuple[list[turns.Turn], Run | None]:

@@ -1,5 +1,6 @@
 """A run's log as the events of `/v3/agent/stream`."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 
 from langchain_core.load import dumpd
@@ -19,6 +20,7 @@ from tailrace.events import (
 )
 from tailrace.http.encoder import Encoder, sse
 from tailrace.jsontext import Json, dumps
+from tailrace.protocols.call_chunks import CallChunks
 from tailrace.protocols.chatagents.encoder import gap_after
 from tailrace.protocols.v3.failures import SUB_AGENT_ERROR, error_data
 from tailrace.runs.closing import STAND_IN
@@ -41,7 +43,7 @@ class V3Encoder(Encoder):
         self._model = run.model
         self._places: dict[str, Place] = {}  # of the open messages
         self._templates: dict[str, bytes] = {}  # of their text chunks
-        self._call_ids: dict[str, list[str]] = {}  # of their tool calls
+        self._call_chunks: dict[str, CallChunks] = defaultdict(CallChunks)
         self._answered = ""  # the main agent's last text
         self._sub_agents: dict[str, Place] = {}  # by the call that started each
         self._after_failed_sub_agent = False
@@ -114,18 +116,13 @@ class V3Encoder(Encoder):
         return (self._numbered(chunk, place, "messages"),)
 
     def _arguments(self, event: ToolArgumentsDelta) -> bytes:
-        call_ids = self._call_ids.setdefault(event.message_id, [])
-        piece: Json = {"type": "tool_call_chunk", "args": event.text}
-        if event.call_id not in call_ids:
-            # LangChain joins every string of a call's chunks, so these are sent only once.
-            call_ids.append(event.call_id)
-            piece |= {"id": event.call_id, "name": event.name}
-        pieces = [piece | {"index": call_ids.index(event.call_id)}]
+        piece = self._call_chunks[event.message_id].of(event)
+        pieces = [{key: value for key, value in piece.items() if value is not None}]
         fields = {"content": "", "id": event.message_id, "tool_call_chunks": pieces}
         return self._chunk(self._places[event.message_id], "", fields)
 
     def _message_finished(self, event: MessageFinished) -> Iterable[bytes]:
-        for by_message in self._places, self._templates, self._call_ids:
+        for by_message in self._places, self._templates, self._call_chunks:
             by_message.pop(event.message_id, None)
         message = from_fields(event.message | {"id": event.message_id})
         text = str(message.text)

@@ -117,11 +117,10 @@ def _offered(server: Server, request: Request, agent: Agent) -> dict[ModelId, li
     if not isinstance(agent, BuiltinAgent):
         return {}
     models, keys = server.resources.models, keys_in(request)
-    offered: dict[ModelId, list[ModelId]] = {agent.model_id(): []}
-    for alias in models.catalog.aliases:
+    (own, aliases), *others = agent.listed_models().items()
+    offered = {own: aliases}
+    for model, aliases in others:
         with suppress(ModelError):
-            model = models.catalog.resolve(str(alias))
-            if model not in offered:
-                models.key_for(model.provider, keys)
-            offered.setdefault(model, []).append(alias)
+            models.key_for(model.provider, keys)
+            offered[model] = aliases
     return offered

@@ -1,0 +1,23 @@
+"""For a reply that is sent whole, and so would not notice that its client has gone."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any
+
+from fastapi import Request, Response
+
+CLIENT_LEFT = 499
+
+
+async def unless_client_leaves(request: Request, reply: Coroutine[Any, Any, Response]) -> Response:
+    """If the client leaves first, `reply` is cancelled."""
+    replying = asyncio.create_task(reply)
+    # The body has been read, so the next message can only be the disconnect.
+    left = asyncio.ensure_future(request.receive())
+    try:
+        await asyncio.wait([replying, left], return_when=asyncio.FIRST_COMPLETED)
+        return replying.result() if replying.done() else Response(status_code=CLIENT_LEFT)
+    finally:
+        replying.cancel()
+        left.cancel()
+        await asyncio.gather(replying, left, return_exceptions=True)
