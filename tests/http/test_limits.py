@@ -105,6 +105,12 @@ def test_a_large_body_is_refused_with_or_without_its_length(small, wire):
         assert (status, code, "TAILRACE_MAX_BODY_BYTES" in text) == (413, "too_large", True)
 
 
+def test_endless_headers_are_cut_off(server):
+    with socket.create_connection(("127.0.0.1", server.port), timeout=30) as connection:
+        connection.sendall(b"GET /health HTTP/1.1\r\nX-Long: ".ljust(128 * 2**10 + 1, b"a"))
+        assert b"headers are over" in connection.makefile("rb").read()
+
+
 def test_commas_in_a_text_are_not_values(server):
     assert text_of(server.ask(script(Reply("Read."), text='"1",[{\\' * 150_000))) == "Read."
 
@@ -128,6 +134,8 @@ def test_a_message_too_long_for_the_model_does_not_end_the_conversation(server, 
 
 
 MANY = {str(number): number for number in range(1001)}
+USER = {"role": "user", "content": "Hi"}
+TOOLS = [{"name": f"tool_{number}"} for number in range(129)]
 MESSAGES = {"messages": ["Hi"] * 101}
 
 
@@ -143,6 +151,7 @@ MESSAGES = {"messages": ["Hi"] * 101}
         ("/agent/invoke", {"input": HI, "config": {"metadata": MANY}}, 413, "1,000 entries"),
         ("/agent/invoke", {"input": HI, "config": {"tags": [*MANY]}}, 422, "at most 100"),
         ("/agent/stream_log", {"input": HI, "include_tags": [*MANY]}, 422, "at most 1000"),
+        ("/ag-ui", {"threadId": "t", "messages": [USER], "tools": TOOLS}, 400, "at most 128"),
         ("/agent/batch", {"inputs": [HI] * 101}, 422, "at most 100"),
         ("/agent/batch", {"inputs": [MESSAGES] * 100}, 413, "10,000 messages"),
     ],
