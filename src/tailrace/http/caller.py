@@ -67,6 +67,8 @@ class Caller:
             return
         if any(message.type == "remove" for message in run.new_messages):
             raise Forbidden("This token may not remove messages. Use a token made with --owner.")
+        if any(message.type == "system" for message in run.new_messages):
+            raise Forbidden("This token may not send system messages. Use one made with --owner.")
         # The operator pays for the model that a page picks.
         if (asked := run.options.agent.model) and isinstance(agent, BuiltinAgent):
             listed = agent.listed_models()
