@@ -17,7 +17,7 @@ from tailrace.config import AgentConfig, Config, Settings
 from tailrace.errors import ModelError
 from tailrace.models.catalog import ModelId, parse
 from tailrace.models.pool import Models
-from tailrace.store import Database
+from tailrace.store import Database, open_database
 from tailrace.tools.outgoing import Outgoing
 from tailrace.tools.tavily import Tavily
 from tailrace.tools.toolbox import Toolbox
@@ -35,6 +35,11 @@ class Resources:
     tavily: Tavily
     outgoing: Outgoing = field(default_factory=Outgoing)
     cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
+
+    @staticmethod
+    def open(settings: Settings, config: Config) -> "Resources":
+        models, tavily = Models(settings, config.models), Tavily(settings.tavily_base_url)
+        return Resources(settings, config, open_database(settings), models, tavily)
 
     async def close(self) -> None:
         await self.cleanup.aclose()

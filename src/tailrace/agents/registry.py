@@ -88,3 +88,11 @@ def _load(name: str, wanted: _Wanted) -> GraphAgent:
         description=wanted.description,
         resume_after_crash=wanted.resume_after_crash,
     )
+
+
+async def prepare_graphs(agents: Agents, resources: Resources) -> None:
+    """Before the built-in agents are prepared, since one may delegate to a user's graph."""
+    for agent in agents.by_name.values():
+        if isinstance(agent, GraphAgent):
+            resources.cleanup.push_async_callback(agent.close)
+            await agent.prepare()

@@ -56,22 +56,14 @@ def check(
 
 async def _try_agents(settings: "Settings", file: "Config") -> dict[str, list["Finding"]]:
     from tailrace.agents.builtin import Resources
-    from tailrace.agents.graph import GraphAgent
-    from tailrace.agents.registry import load_agents
+    from tailrace.agents.registry import load_agents, prepare_graphs
     from tailrace.agents.report import check_health
-    from tailrace.models.pool import Models
-    from tailrace.store import open_database
-    from tailrace.tools.tavily import Tavily
 
     logging.getLogger("tailrace").setLevel(logging.ERROR)  # the findings say it all
-    models, tavily = Models(settings, file.models), Tavily(settings.tavily_base_url)
-    resources = Resources(settings, file, open_database(settings), models, tavily)
+    resources = Resources.open(settings, file)
     try:
-        agents = load_agents(resources, {}).by_name
-        for agent in agents.values():
-            if isinstance(agent, GraphAgent):
-                resources.cleanup.push_async_callback(agent.close)
-                await agent.prepare()
+        await prepare_graphs(loaded := load_agents(resources, {}), resources)
+        agents = loaded.by_name
         names = [name for name in agents if not file.is_idle(name)]
         reports = await asyncio.gather(*(check_health(agents[name]) for name in names))
         return dict(zip(names, reports, strict=True))

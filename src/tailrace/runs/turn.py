@@ -12,13 +12,13 @@ from sqlalchemy import Connection
 
 from tailrace.agents.agent import Agent
 from tailrace.agents.prompts import DENIED
-from tailrace.errors import NotFound
+from tailrace.errors import NotFound, StorageError
 from tailrace.events import Place
 from tailrace.runs.closing import with_every_call_answered
 from tailrace.runs.recorder import Recorder
 from tailrace.runs.repair import is_repair_by, repair
 from tailrace.runs.request import FROM_THE_START, RunOptions, messages_in
-from tailrace.runs.writer import RunWriter
+from tailrace.runs.writer import RunLost, RunWriter
 from tailrace.store import checkpoints, turns
 from tailrace.store.checkpointer import Checkpointer
 from tailrace.store.runs import Run
@@ -103,7 +103,16 @@ class Turn:
         unbegun = saved and saved.metadata.get("run_id") != self._run.origin
         if saved and unbegun and self._run.attempt == 1 and _is_paused(saved):
             await self._deny_pending(saved)
-        await repair(self._agent.graph, self.saver, self.config(), messages)
+        try:
+            await repair(self._agent.graph, self.saver, self.config(), messages)
+        except Exception as error:
+            if saved is None or isinstance(error, StorageError | RunLost):
+                raise
+            # A reducer refuses a pending write, and so would fail every later read and turn.
+            await self._writer.write(
+                checkpoints.drop_writes, self._run.thread, saved.checkpoint["id"]
+            )
+            await repair(self._agent.graph, self.saver, self.config(), messages)
 
     async def first_checkpoint(self) -> str | None:
         made = self.saver.alist(self._whole_thread(), filter={"run_id": self._run.origin})

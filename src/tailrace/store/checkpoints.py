@@ -148,6 +148,11 @@ def remove_from(connection: Connection, thread: ThreadKey, checkpoint_id: str) -
         connection.execute(doomed, thread.where())
 
 
+def drop_writes(connection: Connection, thread: ThreadKey, checkpoint_id: str) -> None:
+    pending = delete(writes).where(in_thread(writes), writes.c.checkpoint_id == checkpoint_id)
+    connection.execute(pending, thread.where())
+
+
 def _pending(
     connection: Connection, thread: ThreadKey, namespace: str, oldest: str, newest: str
 ) -> defaultdict[str, list[tuple[str, str, Packed]]]:

@@ -10,8 +10,7 @@ from fastapi import FastAPI
 
 from tailrace.agents.agent import Agents
 from tailrace.agents.builtin import BuiltinAgent, Resources
-from tailrace.agents.graph import GraphAgent
-from tailrace.agents.registry import load_agents
+from tailrace.agents.registry import load_agents, prepare_graphs
 from tailrace.config import Settings, load_config
 from tailrace.errors import ModelError
 from tailrace.http.auth import Auth
@@ -19,11 +18,9 @@ from tailrace.http.errors import ErrorResponder
 from tailrace.http.gate import guarded
 from tailrace.http.openapi import error_replies
 from tailrace.http.protocol import Server
-from tailrace.models.pool import Models
 from tailrace.runs.engine import Engine
 from tailrace.runs.upkeep import Upkeep
-from tailrace.store import open_database, presence_for
-from tailrace.tools.tavily import Tavily
+from tailrace.store import presence_for
 from tailrace.web.lifetime import Lifetime
 from tailrace.web.openapi import App
 from tailrace.web.protocols import PROTOCOLS, PUBLIC_PATHS
@@ -46,10 +43,8 @@ def create_app(
 
 
 def _assemble(settings: Settings, graphs: Mapping[str, object] | None) -> FastAPI:
-    config = load_config(settings.config)
-    models = Models(settings, config.models)
-    database = open_database(settings)
-    resources = Resources(settings, config, database, models, Tavily(settings.tavily_base_url))
+    resources = Resources.open(settings, load_config(settings.config))
+    database = resources.database
     presence = presence_for(database)
     engine = Engine(settings, database, load_agents(resources, graphs), presence.worker)
     encoders = {name: make for protocol in PROTOCOLS for name, make in protocol.encoders.items()}
@@ -60,7 +55,8 @@ def _assemble(settings: Settings, graphs: Mapping[str, object] | None) -> FastAP
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             stack.push_async_callback(resources.close)
-            await _prepare(engine.agents, stack)
+            await prepare_graphs(engine.agents, resources)
+            await asyncio.gather(*(agent.prepare() for agent in _built_in(engine.agents)))
             await stack.enter_async_context(Upkeep(engine, presence).running())
             yield
 
@@ -81,19 +77,12 @@ def _assemble(settings: Settings, graphs: Mapping[str, object] | None) -> FastAP
     return app
 
 
-async def _prepare(agents: Agents, stack: AsyncExitStack) -> None:
-    """Users' graphs come first, since a built-in agent may delegate to one."""
-    everyone = agents.by_name.values()
-    for agent in everyone:
-        if isinstance(agent, GraphAgent):
-            stack.push_async_callback(agent.close)
-            await agent.prepare()
-    await asyncio.gather(*(a.prepare() for a in everyone if not isinstance(a, GraphAgent)))
+def _built_in(agents: Agents) -> list[BuiltinAgent]:
+    return [agent for agent in agents.by_name.values() if isinstance(agent, BuiltinAgent)]
 
 
 def _import_providers(server: Server) -> None:
     """Now, so that the first run does not wait for an SDK to load."""
-    for agent in server.agents.by_name.values():
-        if isinstance(agent, BuiltinAgent):
-            with suppress(ModelError):
-                server.resources.models.provider(agent.model_id().provider)
+    for agent in _built_in(server.agents):
+        with suppress(ModelError):
+            server.resources.models.provider(agent.model_id().provider)

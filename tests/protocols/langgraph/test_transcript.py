@@ -79,3 +79,14 @@ def test_context_sent_with_each_question_loses_no_turn(client, server, thread, i
         messages = said("Context", id=id)["messages"] + question
         client.runs.wait(thread, "agent", input={"messages": messages})
     assert transcript(server, thread) == ["Context", "Q1", "A1", *again, "Q2", "A2"]
+
+
+@pytest.mark.parametrize("bad", [{"input": {"steps": 1}}, {"command": {"update": {"steps": 1}}}])
+def test_a_value_that_a_reducer_refuses_does_not_break_the_thread(client, thread, bad):
+    client.runs.wait(thread, "tally", input={"note": ""})
+    failed = client.runs.wait(thread, "tally", **bad, raise_error=False)
+
+    assert "__error__" in failed
+    assert client.threads.get_state(thread)["values"]["steps"] == ["first", "last"]
+    assert client.threads.get_history(thread)
+    assert len(client.runs.wait(thread, "tally", input={"note": "b"})["steps"]) == 4
