@@ -114,6 +114,13 @@ def test_a_retry_on_another_replica_reads_the_same_run_and_keeps_it_alive(replic
     assert first.headers["x-run-id"] == second.headers["x-run-id"]
 
 
+def test_saying_yes_to_each_replica_in_turn_is_a_turn_each_time(replicas, thread):
+    for replica in replicas * 4:
+        replica.ask("yes", thread)
+
+    assert len(replicas[0].history(thread)) == 16
+
+
 def test_any_replica_approves(replicas, sim, thread):
     here, there = replicas
     paused = here.post(script(Reply(calls=[Call("buy", query=thread)]), Reply("Bought.")), thread)

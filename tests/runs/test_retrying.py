@@ -22,7 +22,7 @@ def test_the_same_request_after_a_dropped_connection_reads_the_same_run(server, 
 def test_an_answer_that_nobody_saw_end_is_replayed_once(server, sim, thread):
     with server.asking(pausing(thread), thread) as response:
         take(events_of(response), 20)
-    server.http.get("/health")  # by its reply, the server has seen the connection close
+    server.runs(limit=1)  # by its reply, the server has seen the connection close
     sim.release(thread)
     server.ended(response.headers["x-run-id"])
 

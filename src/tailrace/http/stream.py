@@ -73,6 +73,8 @@ class RunStream(Response):
             body = b"".join(chunk)
             await send({"type": "http.response.body", "body": body, "more_body": not finished})
             if finished:
+                if not self._client_left:
+                    self._reader.confirm_delivery()
                 break
         return None
 

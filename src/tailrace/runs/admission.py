@@ -25,6 +25,7 @@ _STOPS: dict[str, Stop] = {"interrupt": "keep", "rollback": "rollback"}
 class Admitted:
     run: Run
     is_new: bool  # if not, the request only reads a run that exists
+    seems_missed: bool = False  # it is replayed only because no reader is known to have seen it end
     on_new_thread: bool = False
     ahead: list[Run] = field(default_factory=list)  # the live runs before it, as now signalled
 
@@ -104,13 +105,14 @@ class Admission:
         created = self._enter_thread(connection, draft)
         last = None if created else runs.last(connection, draft.thread)
         # Another request with this key may have held the thread's lock until now.
-        earlier = self._with_same_key(connection) or self._with_same_content(last)
+        keyed = self._with_same_key(connection)
+        earlier = keyed or self._with_same_content(last)
         if earlier is None:
             run = self._with_new_input(connection, draft, last, created)
         elif last and last.id == earlier.id and self._is_unfinished(earlier):
             run = self._retry(earlier)
         else:
-            return Admitted(earlier, is_new=False)
+            return Admitted(earlier, is_new=False, seems_missed=not (keyed or earlier.live))
         ahead = [] if last is None else self._make_way(connection, run)
         run.status = "queued" if ahead else "running"
         self._store(connection, run)

@@ -25,7 +25,6 @@ class Conclusion:
     finished: RunFinished
     rows: list[Row]
     paged: bool
-    delivered: bool
     stateless: bool
     watchers: Sequence[Watcher]
     turn: Json | None = None  # its new columns
@@ -82,7 +81,6 @@ class Conclusion:
             "input_tokens": finished.usage.input_tokens,
             "output_tokens": finished.usage.output_tokens,
             "cost": cost_of(e for e in events if type(e) is ModelCalled),
-            "delivered": self.delivered,
         }
 
 

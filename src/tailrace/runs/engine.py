@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
 from typing import Any
@@ -25,6 +26,8 @@ from tailrace.store.runs import Run, Signals, Stop
 from tailrace.store.statements import ThreadKey
 
 CONCLUSION_SECONDS = 5
+CONFIRMATION_SECONDS = 1
+CONFIRMATION_POLLS = 25
 SHUTDOWN_POLL_SECONDS = 0.05
 logger = logging.getLogger(__name__)
 
@@ -63,6 +66,8 @@ class Engine:
         self._admitting += 1
         try:
             admitted = await self.database.write_unsynced(admission.decide)
+            if admitted.seems_missed and not await self.was_missed(admitted.run):
+                admitted = await self.database.write_unsynced(admission.decide)
         finally:
             self._admitting -= 1
         run = admitted.run
@@ -86,6 +91,15 @@ class Engine:
         reader = Reader(self.database, self.news, self._catching_up, run, self.live.get)
         self._readers.add(reader)
         return reader
+
+    async def was_missed(self, run: Run) -> bool:
+        """Whether no reader saw this finished run end. One that has just done so may yet say so."""
+        for _ in range(CONFIRMATION_POLLS):
+            if run.delivered or time.time() - (run.finished_at or 0) > CONFIRMATION_SECONDS:
+                break
+            await asyncio.sleep(CONFIRMATION_SECONDS / CONFIRMATION_POLLS)
+            run = await self.database.read(runs.get, run.id)
+        return not run.delivered
 
     async def cancel(self, run: Run, how: Stop = "keep") -> None:
         """Ask for the run to stop. `finished` waits until it has."""

@@ -181,7 +181,6 @@ class Execution:
             finished,
             self.writer.outbox.peek()[0],
             paged=self.writer.paged > 0,
-            delivered=self.audience.present,
             stateless=stateless,
             watchers=watchers,
             turn=turn and turn | {"ended_at": finished.at},

@@ -71,11 +71,19 @@ class Reader:
         try:
             while True:
                 for event in await self.read():
-                    yield event
                     if type(event) is RunFinished:
+                        self.confirm_delivery()
+                        yield event
                         return
+                    yield event
         finally:
             self.close()
+
+    def confirm_delivery(self) -> None:
+        """Call this only once the last event is sent. After a crash before that, it is replayed."""
+        if not self.run.delivered:
+            run_id = self.run.id
+            self._database.write_soon(lambda c: runs.change(c, run_id, delivered=True))
 
     def wake(self) -> None:
         if self._waiter and not self._waiter.done():
@@ -112,7 +120,7 @@ class Reader:
             return [RunFinished(time.time(), "stopped", Usage(), error)]
         self.run = run
         with suppress(StorageError):
-            await self._show_presence(run, events)
+            await self._show_presence(run)
         if not events:
             await self._waiter
         return events
@@ -126,9 +134,7 @@ class Reader:
             events = logs.read(connection, run, whole=True)[-1:]
         return run, events
 
-    async def _show_presence(self, run: Run, events: list[Event]) -> None:
-        if events and type(events[-1]) is RunFinished and not run.delivered:
-            await self._database.write(runs.change, run.id, delivered=True)
-        elif run.live and time.time() > self._shown_at + PRESENCE_SECONDS / 3:
+    async def _show_presence(self, run: Run) -> None:
+        if run.live and time.time() > self._shown_at + PRESENCE_SECONDS / 3:
             self._shown_at = time.time()
             await self._database.write(runs.change, run.id, read_at=self._shown_at)

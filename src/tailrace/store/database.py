@@ -18,6 +18,7 @@ from tailrace.store.presence import Presence
 P = ParamSpec("P")
 T = TypeVar("T")
 Query = Callable[[Connection], Any]
+SOON_SECONDS = 0.02
 RECONNECT_SECONDS = 0.25
 OUTAGE_PATIENCE_SECONDS = 30
 
@@ -61,7 +62,7 @@ class Database:
         self.backend = backend
         self._readers = ThreadPoolExecutor(backend.readers, "tailrace-read")
         self._writer = ThreadPoolExecutor(1, "tailrace-write")
-        self._waiting: list[tuple[Query, asyncio.Future[Any]]] = []
+        self._waiting: list[tuple[Query, asyncio.Future[Any] | None]] = []
         self._needs_sync = False
         self._committer: asyncio.Task[None] | None = None
         self._erasure: Future[None] | None = None
@@ -89,8 +90,13 @@ class Database:
         """What this commits outlives the process, but on SQLite perhaps not a power cut."""
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append((query, result))
-        self._committer = self._committer or asyncio.create_task(self._commit_waiting())
+        self._start_committing()
         return await result
+
+    def write_soon(self, query: Query) -> None:
+        """With the next commit, or in a moment. If it fails, nobody hears."""
+        self._waiting.append((query, None))
+        asyncio.get_running_loop().call_later(SOON_SECONDS, self._start_committing)
 
     async def erase_deleted(self) -> None:
         """Callers that come together share one pass."""
@@ -100,6 +106,7 @@ class Database:
 
     async def close(self) -> None:
         self._closing = True
+        self._start_committing()
         if self._committer:
             await self._committer
         self._readers.shutdown()
@@ -140,6 +147,10 @@ class Database:
                 self._down_since = None
                 return result
 
+    def _start_committing(self) -> None:
+        if self._waiting and not self._committer:
+            self._committer = asyncio.create_task(self._commit_waiting())
+
     async def _commit_waiting(self) -> None:
         loop = asyncio.get_running_loop()
         while self._waiting:
@@ -149,7 +160,7 @@ class Database:
             commit = partial(self._commit, [query for query, _ in group], access)
             outcomes = await loop.run_in_executor(self._writer, commit)
             for (_, result), outcome in zip(group, outcomes, strict=True):
-                if result.cancelled():
+                if result is None or result.cancelled():
                     continue
                 if isinstance(outcome, Exception):
                     result.set_exception(outcome)

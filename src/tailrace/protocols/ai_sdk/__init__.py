@@ -34,8 +34,7 @@ def routes(server: Server) -> APIRouter:
     async def resume_chat(request: Request, chat_id: str, agent: str | None = None) -> Response:
         """The answer that is under way, or one whose end nobody saw, from its start."""
         run = await _last_run(server, request, chat_id, agent)
-        missed = run and run.log_kept and not run.delivered and run.status != "stopped"
-        if run is None or not (run.live or missed):
+        if run is None or not (run.live or await _was_missed(server, run)):
             return Response(status_code=204)
         return server.rejoin(run, encoder=await _whole_message(server, run))
 
@@ -48,6 +47,10 @@ def routes(server: Server) -> APIRouter:
             await server.engine.finished(run)
 
     return router
+
+
+async def _was_missed(server: Server, run: Run) -> bool:
+    return run.log_kept and run.status != "stopped" and await server.engine.was_missed(run)
 
 
 async def _last_run(server: Server, request: Request, chat: str, agent: str | None) -> Run | None:
