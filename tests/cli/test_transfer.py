@@ -48,7 +48,7 @@ def test_everything_moves_to_another_database(source, serve, database_url, sim):
     assert "Imported 0 conversations. Skipped 2" in target.command("import", archive).stdout
     assert len(target.history(source.thread)) == 10
     assert "Exported 1 conv" in target.command("export", "--owner", "acme", "acme.tailrace").stdout
-    assert b"Answer" not in (target.folder / "acme.tailrace").read_bytes()
+    assert source.thread.encode() not in (target.folder / "acme.tailrace").read_bytes()
 
 
 def test_nothing_is_overwritten_or_misread(source):

@@ -36,7 +36,7 @@ def test_storage_grows_with_the_conversation(serve, thread):
             server.ask(script(Reply(tokens=200)), thread)
         sizes.append(used_bytes(server) - empty)
 
-    assert sizes[0] < 925_000
+    assert sizes[0] < 650_000
     assert sizes[1] <= sizes[0] * 2.3
 
 

@@ -57,7 +57,12 @@ async def test_it_passes_langgraphs_conformance_suite(database):
 async def test_a_thread_grows_by_what_is_new_in_it(database, thread, keep):
     def answer(state):
         dropped = state["messages"][:-keep] if keep else []
-        return {"messages": [*(RemoveMessage(m.id) for m in dropped), AIMessage(new_id() * 20)]}
+        return {
+            "messages": [
+                *(RemoveMessage(m.id) for m in dropped),
+                AIMessage("".join(new_id() for _ in range(20))),
+            ]
+        }
 
     sizes = []
     for _ in range(60):

@@ -4,16 +4,18 @@ import json
 import os
 import re
 import signal
+import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from uuid import uuid4
 
 import httpx
 
+from tailrace.store.compression import decompress
 from tests.support.forked import Forked
 
 TAILRACE = [sys.executable, "-m", "tailrace"]
@@ -46,6 +48,20 @@ def events_of(response):
     # Kept on the response: httpx closes the connection when its iterator is dropped.
     response.lines = response.iter_lines()
     return (json.loads(line) for line in response.lines if line)
+
+
+def _contents(file):
+    """A file's bytes, and of a database also each value that it holds compressed."""
+    yield file.read_bytes()
+    if file.suffix == ".db":
+        with closing(sqlite3.connect(file, timeout=30)) as database:
+            for column, table in (
+                ("data", "blobs"),
+                ("body", "checkpoints"),
+                ("events", "log_pages"),
+            ):
+                rows = database.execute(f"SELECT {column} FROM {table}").fetchall()
+                yield from (decompress(value) for (value,) in rows)
 
 
 class Server:
@@ -121,7 +137,9 @@ class Server:
 
     def files_containing(self, text):
         files = (file for file in self.folder.rglob("*") if file.is_file())
-        return [file.name for file in files if text.encode() in file.read_bytes()]
+        return [
+            file.name for file in files if any(text.encode() in part for part in _contents(file))
+        ]
 
     @contextmanager
     def asking(self, message, thread=None, headers=None, **fields):

@@ -100,6 +100,16 @@ def pool_options(httpx: Any) -> Json:
     }
 
 
+def sent_as_is(arguments: Json, *names: str) -> Json:
+    """Move lists to `extra_body`, which OpenAI's and Groq's SDKs send without walking them.
+
+    They would match each message against every type that it could be, on the event loop.
+    """
+    moved = {name: arguments[name] for name in names if isinstance(arguments.get(name), list)}
+    extra = moved | (arguments.get("extra_body") or {})
+    return arguments | {name: [] for name in moved} | {"extra_body": extra}
+
+
 def timeout(httpx: Any) -> Any:
     """Only for connecting: the engine times a provider's silence."""
     return httpx.Timeout(None, connect=10)

@@ -16,6 +16,9 @@ Path = tuple[str | int, ...]
 Slot = tuple[Kind, Path, object]
 Dialect = Callable[[bytes], tuple[Slot, str] | None]
 
+# For a frame that says nothing new, and that LangChain would parse only to ignore.
+REDUNDANT: tuple[Slot, str] = ("text", (), None), ""
+
 
 class _Closed(Struct, forbid_unknown_fields=True, gc=False):
     pass
@@ -64,6 +67,13 @@ _RESPONSES_KINDS: dict[str, Kind] = {
     "response.reasoning_summary_text.delta": "reasoning",
     "response.function_call_arguments.delta": "arguments",
 }
+_REDUNDANT_RESPONSES = {
+    "response.in_progress",
+    "response.content_part.added",
+    "response.content_part.done",
+    "response.reasoning_summary_part.done",
+    "response.reasoning_summary_text.done",
+}
 
 
 def responses(data: bytes) -> tuple[Slot, str] | None:
@@ -71,7 +81,7 @@ def responses(data: bytes) -> tuple[Slot, str] | None:
     if frame.delta and (kind := _RESPONSES_KINDS.get(frame.type)):
         part = frame.item_id, frame.content_index, frame.summary_index
         return (kind, ("delta",), part), frame.delta
-    return None
+    return REDUNDANT if frame.type in _REDUNDANT_RESPONSES else None
 
 
 class _Function(_Closed):

@@ -8,7 +8,7 @@ from langchain_groq import ChatGroq
 
 from tailrace.jsontext import Json
 from tailrace.models import dialects
-from tailrace.models.base import LaneModel, Tuning, pool_options, timeout
+from tailrace.models.base import LaneModel, Tuning, pool_options, sent_as_is, timeout
 
 # Groq's profiles in LangChain list no effort levels.
 _TAKE_EFFORT = ("openai/gpt-oss", "qwen/qwen3.8")
@@ -17,6 +17,11 @@ _TAKE_EFFORT = ("openai/gpt-oss", "qwen/qwen3.8")
 class GroqModel(LaneModel, ChatGroq):
     def dialect(self) -> dialects.Dialect:
         return dialects.chat_completions
+
+    def _create_message_dicts(self, *args: Any, **kwargs: Any) -> tuple[list[Json], Json]:
+        messages, parameters = super()._create_message_dicts(*args, **kwargs)
+        parameters = sent_as_is(parameters | {"messages": messages}, "messages")
+        return parameters.pop("messages"), parameters
 
     def call_options(self, tuning: Tuning) -> Json:
         if tuning.reasoning_effort and self.model_name.startswith(_TAKE_EFFORT):

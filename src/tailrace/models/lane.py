@@ -14,7 +14,7 @@ from uuid import UUID
 import msgspec
 from langchain_core.callbacks import BaseCallbackHandler
 
-from tailrace.models.dialects import Dialect, Kind, Slot, replace_at
+from tailrace.models.dialects import REDUNDANT, Dialect, Kind, Slot, replace_at
 
 
 class Listener(Protocol):
@@ -86,6 +86,8 @@ async def filtered(
                 delta = dialect(frame.partition(b"data:")[2])
             except ValueError:
                 delta = None
+            if delta is REDUNDANT:
+                continue
             if delta is None or delta[0] != held.slot:
                 passing += held.release()
                 held.slot, held.frame = delta and delta[0], frame

@@ -5,19 +5,38 @@ from typing import Any
 
 import httpx2
 import openai
-from langchain_core.language_models import LangSmithParams
+from langchain_core.language_models import LangSmithParams, LanguageModelInput
+from langchain_core.messages import AIMessage, BaseMessage, ChatMessage
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_openai import ChatOpenAI
 
 from tailrace.jsontext import Json
 from tailrace.models import dialects
-from tailrace.models.base import LaneModel, Tuning, pool_options, timeout
+from tailrace.models.base import LaneModel, Tuning, pool_options, sent_as_is, timeout
 
 _REASONS = re.compile(r"gpt-[5-9]|\bo\d")  # for a model that LangChain has no profile of
+_ANSWER = ChatMessage(content="", role="assistant", id=None)
 _HAS_VERBOSITY = re.compile(r"gpt-[5-9]")
 
 
-class Gpt(LaneModel, ChatOpenAI):
+class _OpenAIModel(LaneModel, ChatOpenAI):
+    def _get_request_payload(self, input_: LanguageModelInput, **kwargs: Any) -> Json:
+        messages = [*map(_quick_to_convert, self._convert_input(input_).to_messages())]
+        payload = super()._get_request_payload(messages, **kwargs)
+        is_parsed = "response_format" in payload or "text_format" in payload
+        return payload if is_parsed else sent_as_is(payload, "input", "messages", "tools")
+
+
+def _quick_to_convert(message: BaseMessage) -> BaseMessage:
+    """LangChain looks for audio in an AIMessage's text, one character at a time."""
+    if type(message) is AIMessage and type(message.content) is str:
+        extras = message.tool_calls, message.invalid_tool_calls, message.additional_kwargs
+        if message.content and not (any(extras) or message.name or message.response_metadata):
+            return _ANSWER.model_copy(update={"content": message.content})
+    return message
+
+
+class Gpt(_OpenAIModel):
     def dialect(self) -> dialects.Dialect:
         return dialects.responses if self.use_responses_api else dialects.chat_completions
 
@@ -34,7 +53,7 @@ class Gpt(LaneModel, ChatOpenAI):
         return options
 
 
-class CompatibleModel(LaneModel, ChatOpenAI):
+class CompatibleModel(_OpenAIModel):
     def dialect(self) -> dialects.Dialect:
         return dialects.chat_completions
 

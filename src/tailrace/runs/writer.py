@@ -44,7 +44,7 @@ class RunWriter:
         return self.outbox.peek()
 
     async def commit(self) -> None:
-        if self._run.id not in await commit_all(self.database, self.worker, [self]):
+        if self._run.id not in await commit_all(self.database, self.worker, [self], synced=True):
             raise RunLost
 
     async def write(
@@ -71,7 +71,7 @@ class RunWriter:
 
 
 async def commit_all(
-    database: Database, worker: str, writers: Sequence[RunWriter]
+    database: Database, worker: str, writers: Sequence[RunWriter], *, synced: bool = False
 ) -> dict[str, Signals]:
     """Commit several runs' outboxes at once. A run that is missing from the result is lost."""
     waiting = {writer: writer.waiting_rows() for writer in writers}
@@ -83,7 +83,7 @@ async def commit_all(
             database.backend.announce(connection, run_id)
         return runs.save(connection, worker, rows)
 
-    signals = await database.write(save)
+    signals = await (database.write(save) if synced else database.write_unsynced(save))
     for writer, (_, receipt) in waiting.items():
         writer.outbox.confirm(receipt)
     return signals

@@ -28,6 +28,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.base import id as ids
 
 from tailrace.store import checkpoints, schema, threads
+from tailrace.store.compression import compress
 from tailrace.store.database import Database
 from tailrace.store.outbox import Outbox, write_rows
 from tailrace.store.statements import ThreadKey, insert_if_absent, insert_or_replace
@@ -170,7 +171,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
             channels, self.serde.dumps_typed(rest), self.serde.dumps_typed(described)
         )
         row = {"namespace": namespace, "id": checkpoint["id"], "parent_id": parent_id}
-        self._outbox.add(_PUT_CHECKPOINT, thread.columns | row | {"body": encode(body)})
+        self._outbox.add(_PUT_CHECKPOINT, thread.columns | row | {"body": compress(encode(body))})
         self._heads[thread.thread_id, namespace] = checkpoint["id"], channels
         self._blank.discard(thread.thread_id)
         if not self._write_behind:

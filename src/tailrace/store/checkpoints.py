@@ -16,6 +16,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from sqlalchemy import Connection, Row, bindparam, delete, select
 
+from tailrace.store.compression import decompress
 from tailrace.store.schema import checkpoint_writes as writes
 from tailrace.store.schema import checkpoints
 from tailrace.store.statements import ThreadKey, in_thread
@@ -37,7 +38,7 @@ class Loaded:
     unpacker: Unpacker
 
 
-_decode_body = msgspec.msgpack.Decoder(Body).decode
+_decode = msgspec.msgpack.Decoder(Body).decode
 _IN_NAMESPACE = select(checkpoints).where(
     in_thread(checkpoints), checkpoints.c.namespace == bindparam("in_namespace")
 )
@@ -164,6 +165,10 @@ def _pending(
         entry = write.task_id, write.channel, decode_packed(write.value)
         pending[write.checkpoint_id].append(entry)
     return pending
+
+
+def _decode_body(data: bytes) -> Body:
+    return _decode(decompress(data))
 
 
 def _load(

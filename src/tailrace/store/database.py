@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import Enum, auto
 from functools import partial
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
@@ -63,6 +63,7 @@ class Database:
         self._readers = ThreadPoolExecutor(backend.readers, "tailrace-read")
         self._writer = ThreadPoolExecutor(1, "tailrace-write")
         self._waiting: list[tuple[Query, asyncio.Future[Any] | None]] = []
+        self._writing: Connection | None = None
         self._needs_sync = False
         self._committer: asyncio.Task[None] | None = None
         self._erasure: Future[None] | None = None
@@ -111,6 +112,8 @@ class Database:
             await self._committer
         self._readers.shutdown()
         self._writer.shutdown()
+        if self._writing:
+            self._writing.close()
         self.backend.engine.dispose()
 
     def transaction(self, *, write: bool, long: bool = False) -> AbstractContextManager[Connection]:
@@ -118,14 +121,22 @@ class Database:
 
         One that is not `long` may be ended if it stands idle for seconds.
         """
-        return self._transaction(Access.WRITE if write else Access.READ, long)
+        return self._transaction(Access.WRITE if write else Access.READ, long=long)
 
     @contextmanager
-    def _transaction(self, access: Access, long: bool = False) -> Iterator[Connection]:
+    def _transaction(
+        self, access: Access, *, long: bool = False, own: bool = False
+    ) -> Iterator[Connection]:
+        """`own` is the writer's connection. SQLite drops one's cache whenever another writes."""
         try:
-            with self.backend.engine.begin() as connection:
-                self.backend.begin(connection, access, long=long)
-                yield connection
+            if own:
+                self._writing = self._writing or self.backend.engine.connect()
+            connected = nullcontext(self._writing) if own else self.backend.engine.connect()
+            with connected as connection:
+                assert connection
+                with connection.begin():
+                    self.backend.begin(connection, access, long=long)
+                    yield connection
         except DBAPIError as error:
             if isinstance(error, OperationalError) or error.connection_invalidated:
                 raise self.backend.explain(error.orig or error) from error
@@ -135,7 +146,7 @@ class Database:
         """Rides out a restart of the database. In a longer outage, each query fails at once."""
         while True:
             try:
-                with self._transaction(access) as connection:
+                with self._transaction(access, own=access is not Access.READ) as connection:
                     result = query(connection)
             except Disconnected:
                 self._down_since = since = self._down_since or time.monotonic()

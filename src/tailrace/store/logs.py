@@ -1,15 +1,16 @@
 """Stored event logs: small pages while a run is live, and large ones once it has ended."""
 
-import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from itertools import accumulate, groupby, pairwise
+from typing import Any, cast
 
 import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection, bindparam, delete, select, text, update
 
-from tailrace.events import Detail, Event
+from tailrace.events import Detail, Event, TextDelta
 from tailrace.jsontext import plain
+from tailrace.store.compression import compress, decompress
 from tailrace.store.runs import Run
 from tailrace.store.schema import log_pages, runs
 from tailrace.store.statements import insert_if_absent
@@ -17,6 +18,13 @@ from tailrace.store.values import Unpacker, decode_packed
 
 EVENTS_PER_PAGE = 1000
 EXPIRIES_PER_COMMIT = 200
+
+
+class _TextDeltas(msgspec.Struct, array_like=True, tag=100):
+    message_id: str
+    lengths: list[int]
+    text: str
+
 
 ADD_PAGE = insert_if_absent(log_pages)
 _CLEAR = delete(log_pages).where(log_pages.c.run_id == bindparam("of_run"))
@@ -27,17 +35,14 @@ _AFTER = (
 )
 _SOME_AFTER = _AFTER.limit(8)
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(list[Event]).decode
+_decode = msgspec.msgpack.Decoder(list[Event | _TextDeltas]).decode
 
 
 def pages(run: Run, events: Sequence[Event], start: int = 0) -> Iterator[dict[str, Any]]:
     """The rows that hold `events[start:]`."""
     for first in range(start, len(events), EVENTS_PER_PAGE):
-        page = [
-            replace(event, data=None) if type(event) is Detail and event.packed else event
-            for event in events[first : first + EVENTS_PER_PAGE]
-        ]
-        data = zlib.compress(_encode(page), 1)
+        page = events[first : first + EVENTS_PER_PAGE]
+        data = _encoded(page)
         yield {"run_id": run.id, "owner": run.owner, "stop": first + len(page), "events": data}
 
 
@@ -53,7 +58,7 @@ def read(connection: Connection, run: Run, cursor: int = 0, *, whole: bool = Fal
     events: list[Event] = []
     where = {"of_run": run.id, "cursor": cursor}
     for stop, data in connection.execute(_AFTER if whole else _SOME_AFTER, where).all():
-        events += _decode(zlib.decompress(data))[cursor - stop :]
+        events += [*_decoded(data)][cursor - stop :]
         cursor = stop
         if len(events) >= EVENTS_PER_PAGE and not whole:
             break
@@ -73,3 +78,24 @@ def expire(connection: Connection, ended_before: float) -> bool:
         connection.execute(update(runs).where(runs.c.id.in_(run_ids)).values(log_kept=False))
         connection.execute(delete(log_pages).where(log_pages.c.run_id.in_(run_ids)))
     return bool(run_ids)
+
+
+def _encoded(events: Sequence[Event]) -> bytes:
+    """A message's text stays in one piece, so that its copy in the message is nearly free."""
+    items: list[Event | _TextDeltas] = []
+    for message_id, same in groupby(events, lambda e: type(e) is TextDelta and e.message_id):
+        if message_id is False:
+            items += (replace(e, data=None) if type(e) is Detail and e.packed else e for e in same)
+        else:
+            texts = [cast(TextDelta, delta).text for delta in same]
+            items.append(_TextDeltas(message_id, [*map(len, texts)], "".join(texts)))
+    return compress(_encode(items))
+
+
+def _decoded(data: bytes) -> Iterator[Event]:
+    for item in _decode(decompress(data)):
+        if isinstance(item, _TextDeltas):
+            for start, stop in pairwise(accumulate(item.lengths, initial=0)):
+                yield TextDelta(item.message_id, item.text[start:stop])
+        else:
+            yield item

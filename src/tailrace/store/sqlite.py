@@ -80,6 +80,7 @@ class Sqlite:
 def _configure(connection: sqlite3.Connection, _: object) -> None:
     _use_write_ahead_log(connection)
     connection.execute("PRAGMA secure_delete = ON")
+    connection.execute("PRAGMA wal_autocheckpoint = 4000")  # pages: hot ones are copied less often
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

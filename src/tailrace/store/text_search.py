@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sqlalchemy import Connection, select
 
 from tailrace.store import turns
+from tailrace.store.compression import decompress
 from tailrace.store.schema import blobs
 from tailrace.store.schema import turns as turn_rows
 from tailrace.store.threads import Thread
@@ -35,6 +36,8 @@ def _with_bytes(connection: Connection, threads: Sequence[Thread], wanted: str) 
         query = select(table.c.thread_id, packed)
         query = query.where(table.c.owner.in_(owners), table.c.thread_id.in_(ids))
         for thread_id, data in connection.execute(query):
-            if thread_id not in found and wanted in data.decode(errors="replace").casefold():
-                found.add(thread_id)
+            if thread_id not in found:
+                raw = decompress(data) if table is blobs else data
+                if wanted in raw.decode(errors="replace").casefold():
+                    found.add(thread_id)
     return found

@@ -16,6 +16,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from sqlalchemy import Connection, bindparam, select
 
+from tailrace.store.compression import compress, decompress
 from tailrace.store.outbox import Outbox
 from tailrace.store.schema import blobs, list_edits
 from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
@@ -178,7 +179,8 @@ class Packer:
         digest = sha256(data).digest()[:16]
         if digest not in self._stored:
             self._stored.add(digest)
-            self._outbox.add(statement, self._thread.columns | {"digest": digest, "data": data})
+            row = {"digest": digest, "data": compress(data) if statement is _ADD_BLOB else data}
+            self._outbox.add(statement, self._thread.columns | row)
         return digest
 
 
@@ -212,7 +214,7 @@ class Unpacker:
 
     def unpack(self, packed: Packed) -> Any:
         if isinstance(packed, Blob):
-            packed = _decode_inline(self._blobs[packed.digest])
+            packed = _decode_inline(decompress(self._blobs[packed.digest]))
         elif isinstance(packed, Fields):
             return {key: self.unpack(item) for key, item in packed.fields.items()}
         elif not isinstance(packed, Inline):

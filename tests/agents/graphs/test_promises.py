@@ -105,7 +105,7 @@ def test_storage_grows_with_what_is_said(chat, zoo, agent):
 
     def size_after(turns):
         for _ in range(turns):
-            talk.say(script(Reply(f"{new_id()}{'.' * 2000}"), text=new_id()))
+            talk.say(script(Reply("".join(new_id() for _ in range(55))), text=new_id()))
         query = "SELECT sum(length({})) FROM {} WHERE thread_id = ?"
         columns = {"blobs": "data", "list_edits": "data", "checkpoints": "body"}
         with closing(sqlite3.connect(zoo.data / "tailrace.db")) as database:

@@ -129,7 +129,8 @@ def _draft_of(file: Path) -> Path:
 
 
 def _replace(file: Path, json: bytes) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
+    if not file.parent.exists():
+        file.parent.mkdir(parents=True, exist_ok=True)
     draft = _draft_of(file)
     draft.write_bytes(msgspec.json.format(json, indent=2))
     draft.replace(file)
