@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import httpx
+import httpx2
 import pytest
 from aiohttp import web
 from hypothesis import HealthCheck, given, settings
@@ -53,7 +54,7 @@ class Relay:
     """Serves one stream to real SDKs, cut at the given offsets."""
 
     def __init__(self, sim):
-        self.sim, self.stream, self.cuts = sim, None, []
+        self.sim, self.stream, self.cuts, self.gzip = sim, None, [], False
 
     async def start(self):
         app = web.Application()
@@ -87,19 +88,29 @@ class Relay:
                 request.path, content=await request.read(), headers=headers
             )
             self.stream = reply.raise_for_status().content
-        return web.Response(body=self.stream, content_type="text/event-stream")
+        response = web.Response(body=self.stream, content_type="text/event-stream")
+        if self.gzip:
+            response.enable_compression(web.ContentCoding.gzip)
+        return response
 
     async def _cut(self, response):
-        """On the client's side, because a socket would join the pieces again."""
-        read = response.aiter_bytes
+        response.stream = Cut(response.stream, self.cuts)
 
-        async def pieces():
-            data = b"".join([chunk async for chunk in read()])
-            offsets = sorted({0, len(data), *(cut % len(data) for cut in self.cuts)})
-            for start, stop in pairwise(offsets):
-                yield data[start:stop]
 
-        response.aiter_bytes = pieces
+class Cut(httpx.AsyncByteStream, httpx2.AsyncByteStream):
+    """Cuts on the client's side, because a socket would join the pieces again."""
+
+    def __init__(self, whole, cuts):
+        self.whole, self.cuts = whole, cuts
+
+    async def __aiter__(self):
+        data = b"".join([chunk async for chunk in self.whole])
+        offsets = sorted({0, len(data), *(cut % len(data) for cut in self.cuts if data)})
+        for start, stop in pairwise(offsets):
+            yield data[start:stop]
+
+    async def aclose(self):
+        await self.whole.aclose()
 
 
 @pytest.fixture(scope="module")
@@ -107,8 +118,8 @@ def compare(sim):
     with asyncio.Runner() as runner:
         runner.run((relay := Relay(sim)).start())
 
-        def compare(dialect, cuts, prompt="Hi", stream=None, line_end=b"\n"):
-            relay.stream, relay.cuts = stream, []
+        def compare(dialect, cuts, prompt="Hi", stream=None, line_end=b"\n", gzip=False):
+            relay.stream, relay.cuts, relay.gzip = stream, [], gzip
             slow, slow_events, slow_chunks = runner.run(
                 relay.call(dialect, prompt, WantsEveryToken())
             )
@@ -145,14 +156,15 @@ TEXTS = WORDS.map(lambda words: "Start" + "".join(words))
     queries=st.lists(TEXTS, max_size=2),
     cuts=st.lists(st.integers(0, 2**20), max_size=200),
     line_end=st.sampled_from([b"\n", b"\r\n"]),
+    gzip=st.booleans(),
 )
 def test_the_message_is_equal_with_the_lane_on_and_off(
-    compare, dialect, text, reasoning, queries, cuts, line_end
+    compare, dialect, text, reasoning, queries, cuts, line_end, gzip
 ):
     calls = [Call("look", query=query) for query in queries]
     prompt = script(Reply(text, reasoning=reasoning, calls=calls))
 
-    message, events, _ = compare(dialect, cuts, prompt, line_end=line_end)
+    message, events, _ = compare(dialect, cuts, prompt, line_end=line_end, gzip=gzip)
 
     assert [call["args"]["query"] for call in message["tool_calls"]] == queries
     assert joined(events, TextDelta) == text

@@ -58,6 +58,7 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
+        scope["tailrace.send"] = send
         request, path = Request(scope), route_path(scope)
         media_type = request.headers.get("content-type", "").partition(";")[0]
         body = LimitedBody(receive, self._budget, is_json="json" in media_type.lower())

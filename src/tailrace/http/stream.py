@@ -43,6 +43,8 @@ class RunStream(Response):
 
     async def _stream(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
+        # Past the wrappers below the gate, which only watch for a response to start.
+        send_body: Send = scope.get("tailrace.send", send)
         read, frames = self._reader.read, self._encoder.frames
         if not (held := self.holds_status):
             await send(start)
@@ -71,7 +73,7 @@ class RunStream(Response):
                 held = False
                 await send(start)
             body = b"".join(chunk)
-            await send({"type": "http.response.body", "body": body, "more_body": not finished})
+            await send_body({"type": "http.response.body", "body": body, "more_body": not finished})
             if finished:
                 if not self._client_left:
                     self._reader.confirm_delivery()

@@ -47,7 +47,9 @@ async def divert(response: Any) -> None:
 
     async def read() -> AsyncIterator[bytes]:
         del response.aiter_bytes
-        chunks = response.aiter_bytes()
+        # `aiter_bytes` adds three layers to each token, and is needed only to decompress.
+        is_encoded = "content-encoding" in response.headers
+        chunks = response.aiter_bytes() if is_encoded else aiter(response.stream)
         chunks = filtered(chunks, *lane) if lane else chunks
         try:
             # In a task of its own, or each token would wake all of the SDK's frames above this.

@@ -53,7 +53,10 @@ class ModelCall:
     def hear(self, kind: Kind, text: str) -> None:
         self.active = True
         self._heard[kind] += len(text)
-        self._say(kind, text)
+        if self._emit and kind == "text" and kind in self._said:  # nearly every token
+            self._emit(TextDelta(self.message_id, text))
+        else:
+            self._say(kind, text)
 
     def restart(self) -> None:
         self.active = True
