@@ -165,7 +165,7 @@ class Packer:
         if _is_plain_message(value):
             # Several times quicker and smaller than the serializer's own form of a message.
             fields = {
-                k: v for k, v in vars(value).items() if v is not None and (v or k not in _DICTS)
+                k: v for k, v in vars(value).items() if v is not None and (k not in _DICTS or v)
             }
             form, data = self._serializer.dumps_typed(fields | (value.model_extra or {}))
             if form != "msgpack":
