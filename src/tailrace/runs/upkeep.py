@@ -74,14 +74,14 @@ class Upkeep:
         engine = self._engine
         if engine.draining:
             return
-        by_worker = await self._database.read(runs.by_worker)
-        own = by_worker.pop(engine.worker, set())
-        # A run of ours that nothing is running, twice in a row: its admission was cut off.
-        strays, self._strays = self._strays, own - engine.live.keys()
-        orphans = [(engine.worker, strays & self._strays)]
-        gone = await self._presence.gone(by_worker.keys() - {NOBODY})
-        orphans += ((worker, by_worker.get(worker, set())) for worker in (*gone, NOBODY))
-        for worker, run_ids in orphans:
+        busy = await self._database.read(runs.busy_workers)
+        gone = await self._presence.gone(busy - {NOBODY, engine.worker})
+        for worker in gone | (busy & {NOBODY, engine.worker}):
+            run_ids = await self._database.read(runs.held_by, worker)
+            if worker == engine.worker:
+                # Ours, and twice in a row nothing is running it: its admission was cut off.
+                earlier, self._strays = self._strays, run_ids - engine.live.keys()
+                run_ids = earlier & self._strays
             if run_ids:
                 for run, events in await self._database.write(self._take_over, worker, run_ids):
                     self._go_on_with(run, events)

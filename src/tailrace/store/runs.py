@@ -93,7 +93,7 @@ _IS_EARLIER = tuple_(runs.c.turn, runs.c.attempt) < tuple_(
 )
 _PREVIOUS = _LAST.where(_IS_EARLIER)
 _LIVE = _OF_THREAD.where(runs.c.worker.is_not(None)).order_by(runs.c.turn, runs.c.attempt)
-_ALL_LIVE = select(runs.c.worker, runs.c.id).where(runs.c.worker.is_not(None))
+_BUSY_WORKERS = select(runs.c.worker).where(runs.c.worker.is_not(None)).distinct()
 _SIGNALS = (
     select(runs.c.id, runs.c.stop_requested, runs.c.superseded, runs.c.read_at)
     .where(_IS_WORKERS)
@@ -183,12 +183,12 @@ def save(connection: Connection, worker: str, rows: Mapping[str, list[Row]]) -> 
     return owned
 
 
-def by_worker(connection: Connection) -> dict[str, set[str]]:
-    """The ids of all live runs."""
-    found: dict[str, set[str]] = {}
-    for worker, run_id in connection.execute(_ALL_LIVE):
-        found.setdefault(worker, set()).add(run_id)
-    return found
+def busy_workers(connection: Connection) -> set[str]:
+    return set(connection.scalars(_BUSY_WORKERS))
+
+
+def held_by(connection: Connection, worker: str) -> set[str]:
+    return set(connection.scalars(select(runs.c.id).where(runs.c.worker == worker)))
 
 
 def take_over(connection: Connection, run_ids: set[str], gone: str, worker: str) -> list[Run]:
