@@ -1,4 +1,7 @@
 import json
+import re
+import subprocess
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -7,7 +10,7 @@ from langchain_core.load import loads
 from langchain_core.messages import AIMessageChunk
 
 from tailrace.testing import Call, Fault, Reply, script
-from tests.support.programs import run_node
+from tests.support.programs import require, run_node
 from tests.support.server import new_id
 from tests.support.server import text_of as chatbot_text
 from tests.support.v3 import V3, events_in, text_of
@@ -267,3 +270,22 @@ def test_the_javascript_client_runs_beside_an_open_stream_agent(server):
         assert got["calls"] == ["search", "researcher"] * (debug == "true")
         assert ("ToolMessage" in got["classes"]) is (debug == "true")
     assert chatbot_text(server.ask(script(Reply("No token")))) == "No token"
+
+
+SPEC = Path(__file__).parents[4] / "shared" / "spec" / "v3_agent_stream.txt"
+if SPEC.exists():
+
+    def test_the_client_of_the_published_spec_runs_unchanged(server, thread):
+        client = re.search(r"const res = .*?\n}\n", SPEC.read_text(), re.DOTALL)[0]
+        around = f"""
+            const AGENT_TOKEN = '{V3(server, "shared").token}', conversationId = '{thread}';
+            const renderToken = (text) => process.stdout.write(text), showError = console.error;
+            const finishTurn = (usage) => console.log(` (${{usage.total_tokens > 0}})`);
+        """
+        code = around + re.sub(r"https://[^/]+", server.url, client)
+
+        command = [require("node"), "--input-type=module", "--eval", code]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+
+        assert re.fullmatch(r"This is a scripted answer.* \(true\)\n", done.stdout)
+        assert done.stderr == ""
