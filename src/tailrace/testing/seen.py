@@ -1,6 +1,7 @@
 """The record of one request, in terms that are the same for every provider."""
 
 import json
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -52,6 +53,11 @@ class Seen:
     ended: float | None = None
     disconnected: bool = False
     sent_tokens: int = 0
+
+    @property
+    def has_bad_key(self) -> bool:
+        """Only as a word: a random key in hexadecimal may well have these three letters."""
+        return re.search(r"\bbad\b", self.key or "") is not None
 
     @property
     def question(self) -> Turn:

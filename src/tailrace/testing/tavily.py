@@ -39,7 +39,7 @@ def error_body(refusal: Refusal) -> Json:
 
 
 async def answer(seen: Seen, gates: Gates) -> Json:
-    if not seen.key or "bad" in seen.key:
+    if not seen.key or seen.has_bad_key:
         raise Refusal(_FAILURES[401], 401)
     if seen.path == "/usage":
         if "limited" in seen.key:

@@ -62,7 +62,7 @@ class Dialect(ABC):
             self.read()
         except (AttributeError, LookupError, TypeError) as error:
             malformed = error
-        if "bad" in (seen.key or "") or (not seen.key and self.needs_key):
+        if seen.has_bad_key or (not seen.key and self.needs_key):
             raise self.refusal_for(Fault(status=401))
         try:
             if malformed:
