@@ -9,7 +9,7 @@ from langchain_anthropic import ChatAnthropic
 
 from tailrace.jsontext import Json
 from tailrace.models import dialects
-from tailrace.models.base import LaneModel, Tuning, pool_options, timeout
+from tailrace.models.base import LaneModel, Tuning, model_defaults, pool_options
 
 # From 5.5 on, a thinking block is refused if anything before it has changed: the date in the
 # prompt, a summary, the tools. This asks for such a block to be dropped instead.
@@ -46,16 +46,8 @@ class Anthropic:
         self._http = anthropic.DefaultAioHttpClient(**pool_options(httpx2))
 
     def model(self, name: str, key: str, **options: Any) -> LaneModel:
-        defaults: Json = {
-            "model": name,
-            "api_key": key,
-            "base_url": self._base_url,
-            "http_async_client": self._http,
-            "timeout": timeout(httpx2),
-            "max_retries": 0,
-            "streaming": True,
+        defaults: Json = model_defaults(name, key, self._base_url, self._http, httpx2) | {
             "stream_chunk_timeout": None,
-            "require_finish_signal": True,
         }
         return Claude(**defaults | options)
 

@@ -95,8 +95,22 @@ def pool_options(httpx: Any) -> Json:
     return {
         # To aiohttp, 0 is no limit. The engine bounds the number of runs.
         "limits": httpx.Limits(max_connections=0, keepalive_expiry=30),
-        "timeout": timeout(httpx),
+        "timeout": _timeout(httpx),
         "event_hooks": {"response": [lane.divert]},
+    }
+
+
+def model_defaults(name: str, key: str, base_url: str, pool: Any, httpx: Any) -> Json:
+    """What every provider's model is built with. The retries are `LaneModel`'s, not the SDK's."""
+    return {
+        "model": name,
+        "api_key": key,
+        "base_url": base_url,
+        "http_async_client": pool,
+        "timeout": _timeout(httpx),
+        "max_retries": 0,
+        "streaming": True,
+        "require_finish_signal": True,
     }
 
 
@@ -110,7 +124,7 @@ def sent_as_is(arguments: Json, *names: str) -> Json:
     return arguments | {name: [] for name in moved} | {"extra_body": extra}
 
 
-def timeout(httpx: Any) -> Any:
+def _timeout(httpx: Any) -> Any:
     """Only for connecting: the engine times a provider's silence."""
     return httpx.Timeout(None, connect=10)
 

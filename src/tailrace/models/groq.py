@@ -8,7 +8,7 @@ from langchain_groq import ChatGroq
 
 from tailrace.jsontext import Json
 from tailrace.models import dialects
-from tailrace.models.base import LaneModel, Tuning, pool_options, sent_as_is, timeout
+from tailrace.models.base import LaneModel, Tuning, model_defaults, pool_options, sent_as_is
 
 # Groq's profiles in LangChain list no effort levels.
 _TAKE_EFFORT = ("openai/gpt-oss", "qwen/qwen3.8")
@@ -36,16 +36,8 @@ class Groq:
         self._blocking_http = groq.DefaultHttpxClient()
 
     def model(self, name: str, key: str, **options: Any) -> LaneModel:
-        defaults: Json = {
-            "model": name,
-            "api_key": key,
-            "base_url": self._base_url,
+        defaults: Json = model_defaults(name, key, self._base_url, self._http, httpx) | {
             "http_client": self._blocking_http,
-            "http_async_client": self._http,
-            "timeout": timeout(httpx),
-            "max_retries": 0,
-            "streaming": True,
-            "require_finish_signal": True,
         }
         return GroqModel(**defaults | options)
 

@@ -12,7 +12,7 @@ from langchain_openai import ChatOpenAI
 
 from tailrace.jsontext import Json
 from tailrace.models import dialects
-from tailrace.models.base import LaneModel, Tuning, pool_options, sent_as_is, timeout
+from tailrace.models.base import LaneModel, Tuning, model_defaults, pool_options, sent_as_is
 
 _REASONS = re.compile(r"gpt-[5-9]|\bo\d")  # for a model that LangChain has no profile of
 _ANSWER = ChatMessage(content="", role="assistant", id=None)
@@ -86,18 +86,10 @@ class OpenAI:
         self._blocking_http = openai.DefaultHttpxClient()
 
     def model(self, name: str, key: str, **options: Any) -> LaneModel:
-        defaults: Json = {
-            "model": name,
-            "api_key": key,
-            "base_url": self._base_url,
+        defaults: Json = model_defaults(name, key, self._base_url, self._http, httpx2) | {
             "http_client": self._blocking_http,
-            "http_async_client": self._http,
-            "timeout": timeout(httpx2),
-            "max_retries": 0,
-            "streaming": True,
             "stream_usage": True,
             "stream_chunk_timeout": None,
-            "require_finish_signal": True,
             "use_responses_api": self.model_class is Gpt,
         }
         return self.model_class(**defaults | options)
