@@ -47,9 +47,9 @@ class Conclusion:
         if self.stateless:
             threads.forget(connection, run.thread)
         elif self.turn:
-            connection.execute(turns.UPDATE, run.thread.where(of_number=run.turn, **self.turn))
+            turns.UPDATE.run(connection, run.thread.where(of_number=run.turn, **self.turn))
         elif self.discards and run.attempt == 1:
-            connection.execute(turns.REMOVE, run.thread.where(of_number=run.turn))
+            turns.REMOVE.run(connection, run.thread.where(of_number=run.turn))
         if self.discard_from:
             checkpoints.remove_from(connection, run.thread, self.discard_from)
             if run.options.get("fork_from") is not None:

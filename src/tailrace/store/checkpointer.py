@@ -31,13 +31,14 @@ from tailrace.store import checkpoints, schema, threads
 from tailrace.store.compression import compress
 from tailrace.store.database import Database
 from tailrace.store.outbox import Outbox, write_rows
+from tailrace.store.prepared import Prepared
 from tailrace.store.statements import ThreadKey, insert_if_absent, insert_or_replace
 from tailrace.store.values import SERIALIZER, LongList, Packed, Packer, encode
 
 T = TypeVar("T")
-_PUT_CHECKPOINT = insert_or_replace(schema.checkpoints)
-_ADD_WRITE = insert_if_absent(schema.checkpoint_writes)
-_REPLACE_WRITE = insert_or_replace(schema.checkpoint_writes)
+_PUT_CHECKPOINT = Prepared(insert_or_replace(schema.checkpoints))
+_ADD_WRITE = Prepared(insert_if_absent(schema.checkpoint_writes))
+_REPLACE_WRITE = Prepared(insert_or_replace(schema.checkpoint_writes))
 
 
 class Checkpointer(BaseCheckpointSaver[int]):

@@ -14,9 +14,10 @@ from langgraph.checkpoint.base import (
     DeltaChannelHistory,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
-from sqlalchemy import Connection, Row, bindparam, delete, select
+from sqlalchemy import Connection, bindparam, delete, select
 
 from tailrace.store.compression import decompress
+from tailrace.store.prepared import Prepared
 from tailrace.store.schema import checkpoint_writes as writes
 from tailrace.store.schema import checkpoints
 from tailrace.store.statements import ThreadKey, in_thread
@@ -42,12 +43,14 @@ _decode = msgspec.msgpack.Decoder(Body).decode
 _IN_NAMESPACE = select(checkpoints).where(
     in_thread(checkpoints), checkpoints.c.namespace == bindparam("in_namespace")
 )
-_LATEST = _IN_NAMESPACE.order_by(checkpoints.c.id.desc()).limit(1)
-_BY_ID = _IN_NAMESPACE.where(checkpoints.c.id == bindparam("of_id"))
-_WRITES = select(writes).where(
-    in_thread(writes),
-    writes.c.namespace == bindparam("in_namespace"),
-    writes.c.checkpoint_id.between(bindparam("oldest"), bindparam("newest")),
+_LATEST = Prepared(_IN_NAMESPACE.order_by(checkpoints.c.id.desc()).limit(1))
+_BY_ID = Prepared(_IN_NAMESPACE.where(checkpoints.c.id == bindparam("of_id")))
+_WRITES = Prepared(
+    select(writes).where(
+        in_thread(writes),
+        writes.c.namespace == bindparam("in_namespace"),
+        writes.c.checkpoint_id.between(bindparam("oldest"), bindparam("newest")),
+    )
 )
 
 
@@ -64,8 +67,8 @@ def get(
     checkpoint_id: str | None,
 ) -> Loaded | None:
     where = thread.where(in_namespace=namespace, of_id=checkpoint_id)
-    rows = connection.execute(_BY_ID if checkpoint_id else _LATEST, where).all()
-    return _load(connection, serializer, list(rows))[0] if rows else None
+    rows = (_BY_ID if checkpoint_id else _LATEST).rows(connection, where)
+    return _load(connection, serializer, rows)[0] if rows else None
 
 
 def search(
@@ -103,10 +106,10 @@ def deltas(
     """For each channel, its last stored value before a checkpoint, and the writes since."""
     histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
     where = thread.where(in_namespace=namespace, of_id=checkpoint_id)
-    row = connection.execute(_BY_ID if checkpoint_id else _LATEST, where).first()
+    row = (_BY_ID if checkpoint_id else _LATEST).first(connection, where)
     unseeded, rows = set(channels), []
     while unseeded and row and row.parent_id:
-        if row := connection.execute(_BY_ID, where | {"of_id": row.parent_id}).first():
+        if row := _BY_ID.first(connection, where | {"of_id": row.parent_id}):
             body = _decode_body(row.body)
             body.channels = {name: body.channels[name] for name in unseeded & {*body.channels}}
             rows.append((row.id, body, set(unseeded)))
@@ -137,9 +140,8 @@ def lineage(connection: Connection, thread: ThreadKey, checkpoint_id: str | None
 
 
 def latest_id(connection: Connection, thread: ThreadKey) -> str | None:
-    query = _LATEST.with_only_columns(checkpoints.c.id)
-    latest: str | None = connection.scalar(query, thread.where(in_namespace=""))
-    return latest
+    latest = _LATEST.first(connection, thread.where(in_namespace=""))
+    return latest.id if latest else None
 
 
 def remove_from(connection: Connection, thread: ThreadKey, checkpoint_id: str) -> None:
@@ -159,7 +161,7 @@ def _pending(
 ) -> defaultdict[str, list[tuple[str, str, Packed]]]:
     """The writes of a span of checkpoints, by checkpoint, as task, channel and value."""
     span = thread.where(in_namespace=namespace, oldest=oldest, newest=newest)
-    found = connection.execute(_WRITES, span)
+    found = _WRITES.rows(connection, span)
     pending = defaultdict(list)
     for write in sorted(found, key=lambda w: (w.task_path, w.task_id, w.position)):
         entry = write.task_id, write.channel, decode_packed(write.value)
@@ -171,9 +173,7 @@ def _decode_body(data: bytes) -> Body:
     return _decode(decompress(data))
 
 
-def _load(
-    connection: Connection, serializer: SerializerProtocol, rows: list[Row[Any]]
-) -> list[Loaded]:
+def _load(connection: Connection, serializer: SerializerProtocol, rows: list[Any]) -> list[Loaded]:
     """`rows` are of one thread and namespace, newest first."""
     thread, namespace = ThreadKey(rows[0].owner, rows[0].thread_id), rows[0].namespace
     bodies = {row.id: _decode_body(row.body) for row in rows}
@@ -182,7 +182,7 @@ def _load(
     packed += (value for body in bodies.values() for value in body.channels.values())
     unpacker = Unpacker(connection, thread, packed, serializer)
 
-    def rebuild(row: Row[Any]) -> Loaded:
+    def rebuild(row: Any) -> Loaded:
         body = bodies[row.id]
         values = {name: unpacker.unpack(value) for name, value in body.channels.items()}
         rest = serializer.loads_typed(body.bookkeeping)

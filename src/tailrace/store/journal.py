@@ -6,10 +6,11 @@ from sqlalchemy import Connection, select
 
 from tailrace.store.database import Database
 from tailrace.store.outbox import Outbox
+from tailrace.store.prepared import Prepared
 from tailrace.store.schema import side_effects
 from tailrace.store.statements import ThreadKey, insert_or_replace
 
-_PUT = insert_or_replace(side_effects)
+_PUT = Prepared(insert_or_replace(side_effects))
 
 
 class Journal:

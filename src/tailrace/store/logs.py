@@ -11,6 +11,7 @@ from sqlalchemy import Connection, bindparam, delete, select, text, update
 from tailrace.events import Detail, Event, TextDelta
 from tailrace.jsontext import plain
 from tailrace.store.compression import compress, decompress
+from tailrace.store.prepared import Prepared
 from tailrace.store.runs import Run
 from tailrace.store.schema import log_pages, runs
 from tailrace.store.statements import insert_if_absent
@@ -26,8 +27,8 @@ class _TextDeltas(msgspec.Struct, array_like=True, tag=100):
     text: str
 
 
-ADD_PAGE = insert_if_absent(log_pages)
-_CLEAR = delete(log_pages).where(log_pages.c.run_id == bindparam("of_run"))
+ADD_PAGE = Prepared(insert_if_absent(log_pages))
+_CLEAR = Prepared(delete(log_pages).where(log_pages.c.run_id == bindparam("of_run")))
 _AFTER = (
     select(log_pages.c.stop, log_pages.c.events)
     .where(log_pages.c.run_id == bindparam("of_run"), log_pages.c.stop > bindparam("cursor"))
@@ -49,8 +50,8 @@ def pages(run: Run, events: Sequence[Event], start: int = 0) -> Iterator[dict[st
 def compact(connection: Connection, run: Run, events: Sequence[Event], *, paged: bool) -> None:
     """`paged` says whether the log may have pages already."""
     if paged:
-        connection.execute(_CLEAR, {"of_run": run.id})
-    connection.execute(ADD_PAGE, list(pages(run, events)))
+        _CLEAR.run(connection, {"of_run": run.id})
+    ADD_PAGE.run_many(connection, list(pages(run, events)))
 
 
 def read(connection: Connection, run: Run, cursor: int = 0, *, whole: bool = False) -> list[Event]:

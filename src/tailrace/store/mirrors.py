@@ -4,15 +4,16 @@ from collections.abc import Iterable
 
 from sqlalchemy import Connection, select
 
+from tailrace.store.prepared import Prepared
 from tailrace.store.schema import milestones, mirrors
 from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
 
-_NAME = select(mirrors.c.file_name).where(in_thread(mirrors))
-_CLAIM = insert_if_absent(mirrors).returning(mirrors.c.file_name)
+_NAME = Prepared(select(mirrors.c.file_name).where(in_thread(mirrors)))
+_CLAIM = Prepared(insert_if_absent(mirrors).returning(mirrors.c.file_name))
 
 
 def file_name(connection: Connection, thread: ThreadKey) -> str | None:
-    name: str | None = connection.scalar(_NAME, thread.where())
+    name: str | None = _NAME.scalar(connection, thread.where())
     return name
 
 
@@ -20,7 +21,7 @@ def claim(connection: Connection, thread: ThreadKey, candidates: Iterable[str]) 
     """Take the first name that no thread has, even on a file system that ignores case."""
     for name in candidates:
         row = thread.columns | {"file_name": name, "folded_name": name.casefold()}
-        if connection.scalar(_CLAIM, row) or file_name(connection, thread):
+        if _CLAIM.scalar(connection, row) or file_name(connection, thread):
             return
 
 

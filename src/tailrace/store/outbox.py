@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Connection, Executable
+from sqlalchemy import Connection
 
-Row = tuple[Executable, dict[str, Any]]
+from tailrace.store.prepared import Prepared
+
+Row = tuple[Prepared, dict[str, Any]]
 
 
 class Outbox:
@@ -22,7 +24,7 @@ class Outbox:
     def __bool__(self) -> bool:
         return bool(self._rows)
 
-    def add(self, statement: Executable, values: dict[str, Any]) -> None:
+    def add(self, statement: Prepared, values: dict[str, Any]) -> None:
         self._rows.append((statement, values))
 
     def peek(self) -> tuple[list[Row], int]:
@@ -40,4 +42,4 @@ def write_rows(connection: Connection, rows: Iterable[Row]) -> None:
     for statement, values in rows:
         by_statement[statement, tuple(values)].append(values)
     for (statement, _), batch in by_statement.items():
-        connection.execute(statement, batch)
+        statement.run_many(connection, batch)

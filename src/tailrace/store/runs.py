@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, RowMapping, bindparam, func, insert, select, tuple_, update
+from sqlalchemy import Connection, bindparam, func, insert, select, tuple_, update
 
 from tailrace.errors import NotFound
 from tailrace.events import Outcome
 from tailrace.jsontext import Json, dumps
 from tailrace.store.outbox import Row, write_rows
+from tailrace.store.prepared import Prepared
 from tailrace.store.schema import run_labels, runs, turns
 from tailrace.store.statements import ThreadKey, in_thread
 
@@ -71,12 +72,12 @@ class Signals(NamedTuple):
     read_at: float | None
 
 
-_ADD = insert(runs)
+_ADD = Prepared(insert(runs))
 _IS_RUN = runs.c.id == bindparam("of_run")
 _IS_WORKERS = runs.c.worker == bindparam("of_worker")
-_FIND = select(runs).where(_IS_RUN)
-_UPDATE = update(runs).where(_IS_RUN)
-_UPDATE_OWN = _UPDATE.where(_IS_WORKERS)
+_FIND = Prepared(select(runs).where(_IS_RUN))
+_UPDATE = Prepared(update(runs).where(_IS_RUN))
+_UPDATE_OWN = Prepared(update(runs).where(_IS_RUN, _IS_WORKERS))
 _OF_THREAD = select(runs).where(in_thread(runs))
 _NEWEST_FIRST = runs.c.turn.desc(), runs.c.attempt.desc()
 _ITS_TURN = select(turns.c.number).where(
@@ -86,24 +87,26 @@ _ITS_TURN = select(turns.c.number).where(
 )
 # A run that was withdrawn or rolled back has left nothing in its thread but its turn's number.
 STANDS = (runs.c.status != "stopped") | _ITS_TURN.correlate(runs).exists()
-_LAST = _OF_THREAD.where(STANDS).order_by(*_NEWEST_FIRST).limit(1)
-_LAST_TURN = select(func.max(runs.c.turn)).where(in_thread(runs))
+_NEWEST_STANDING = _OF_THREAD.where(STANDS).order_by(*_NEWEST_FIRST).limit(1)
+_LAST = Prepared(_NEWEST_STANDING)
+_LAST_TURN = Prepared(select(func.max(runs.c.turn)).where(in_thread(runs)))
 _IS_EARLIER = tuple_(runs.c.turn, runs.c.attempt) < tuple_(
     bindparam("of_turn"), bindparam("of_attempt")
 )
-_PREVIOUS = _LAST.where(_IS_EARLIER)
-_LIVE = _OF_THREAD.where(runs.c.worker.is_not(None)).order_by(runs.c.turn, runs.c.attempt)
-_BUSY_WORKERS = select(runs.c.worker).where(runs.c.worker.is_not(None)).distinct()
-_SIGNALS = (
-    select(runs.c.id, runs.c.stop_requested, runs.c.superseded, runs.c.read_at)
-    .where(_IS_WORKERS)
-    .with_for_update()
-)
-_SIGNALS_OF_ONE = _SIGNALS.where(_IS_RUN)
+_PREVIOUS = Prepared(_NEWEST_STANDING.where(_IS_EARLIER))
+_HAS_KEY = runs.c.owner == bindparam("of_owner"), runs.c.idempotency_key == bindparam("key")
+_WITH_KEY = Prepared(select(runs).where(*_HAS_KEY).order_by(*_NEWEST_FIRST).limit(1))
+_IS_LIVE = runs.c.worker.is_not(None)
+_LIVE = Prepared(_OF_THREAD.where(_IS_LIVE).order_by(runs.c.turn, runs.c.attempt))
+_BUSY_WORKERS = Prepared(select(runs.c.worker).where(_IS_LIVE).distinct())
+_HELD = Prepared(select(runs.c.id).where(_IS_WORKERS))
+_SIGNALS = select(runs.c.id, runs.c.stop_requested, runs.c.superseded, runs.c.read_at)
+_SIGNALS_OF_ALL = Prepared(_SIGNALS.where(_IS_WORKERS).with_for_update())
+_SIGNALS_OF_ONE = Prepared(_SIGNALS.where(_IS_WORKERS, _IS_RUN).with_for_update())
 
 
 def add(connection: Connection, run: Run) -> None:
-    connection.execute(_ADD, msgspec.structs.asdict(run))
+    _ADD.run(connection, msgspec.structs.asdict(run))
     if labels := set(_labels(run.metadata)):
         rows = [{"run_id": run.id, "owner": run.owner, "name": n, "value": v} for n, v in labels]
         connection.execute(insert(run_labels), rows)
@@ -127,7 +130,7 @@ def last(connection: Connection, thread: ThreadKey) -> Run | None:
 
 def last_turn(connection: Connection, thread: ThreadKey) -> int:
     """The highest number that any run has taken, or 0."""
-    return connection.scalar(_LAST_TURN, thread.where()) or 0
+    return _LAST_TURN.scalar(connection, thread.where()) or 0
 
 
 def previous(connection: Connection, run: Run) -> Run | None:
@@ -136,12 +139,11 @@ def previous(connection: Connection, run: Run) -> Run | None:
 
 def live(connection: Connection, thread: ThreadKey) -> list[Run]:
     """The thread's queue, with the run whose turn it is first."""
-    return [_run(row) for row in connection.execute(_LIVE, thread.where()).mappings()]
+    return [_run(row) for row in _LIVE.rows(connection, thread.where())]
 
 
 def with_key(connection: Connection, owner: str, idempotency_key: str) -> Run | None:
-    query = select(runs).filter_by(owner=owner, idempotency_key=idempotency_key)
-    return _first(connection, query.order_by(*_NEWEST_FIRST).limit(1), {})
+    return _first(connection, _WITH_KEY, {"of_owner": owner, "key": idempotency_key})
 
 
 def search(
@@ -161,48 +163,48 @@ def search(
     if before is not None:
         query = query.where(runs.c.created_at < before)
     query = query.order_by(runs.c.created_at.desc()).limit(limit).offset(offset)
-    return [_run(row) for row in connection.execute(query).mappings()]
+    return [_run(row) for row in connection.execute(query)]
 
 
 def change(connection: Connection, run_id: str, /, **changes: Any) -> None:
-    connection.execute(_UPDATE, {"of_run": run_id, **changes})
+    _UPDATE.run(connection, {"of_run": run_id, **changes})
 
 
 def change_own(connection: Connection, run_id: str, of_worker: str, **changes: Any) -> bool:
     """False if the run has ended, or was deleted or taken over."""
     where = {"of_run": run_id, "of_worker": of_worker}
-    return connection.execute(_UPDATE_OWN, where | changes).rowcount == 1
+    return _UPDATE_OWN.run(connection, where | changes) == 1
 
 
 def save(connection: Connection, worker: str, rows: Mapping[str, list[Row]]) -> dict[str, Signals]:
     """Write each run's rows if it is still this worker's, and give those runs' signals."""
-    query = _SIGNALS_OF_ONE if len(rows) == 1 else _SIGNALS
-    found = connection.execute(query, {"of_worker": worker, "of_run": next(iter(rows))})
+    query = _SIGNALS_OF_ONE if len(rows) == 1 else _SIGNALS_OF_ALL
+    found = query.rows(connection, {"of_worker": worker, "of_run": next(iter(rows))})
     owned = {run_id: Signals(*signals) for run_id, *signals in found if run_id in rows}
     write_rows(connection, (row for run_id in owned for row in rows[run_id]))
     return owned
 
 
 def busy_workers(connection: Connection) -> set[str]:
-    return set(connection.scalars(_BUSY_WORKERS))
+    return {row.worker for row in _BUSY_WORKERS.rows(connection, {})}
 
 
 def held_by(connection: Connection, worker: str) -> set[str]:
-    return set(connection.scalars(select(runs.c.id).where(runs.c.worker == worker)))
+    return {row.id for row in _HELD.rows(connection, {"of_worker": worker})}
 
 
 def take_over(connection: Connection, run_ids: set[str], gone: str, worker: str) -> list[Run]:
     taken = update(runs).where(runs.c.id.in_(run_ids), runs.c.worker == gone).values(worker=worker)
-    return [_run(row) for row in connection.execute(taken.returning(runs)).mappings()]
+    return [_run(row) for row in connection.execute(taken.returning(runs))]
 
 
-def _first(connection: Connection, query: Any, parameters: Json) -> Run | None:
-    row = connection.execute(query, parameters).mappings().first()
+def _first(connection: Connection, query: Prepared, parameters: Json) -> Run | None:
+    row = query.first(connection, parameters)
     return _run(row) if row else None
 
 
-def _run(row: RowMapping) -> Run:
-    return Run(**row)
+def _run(row: Any) -> Run:
+    return Run(**row._asdict())
 
 
 def _labels(metadata: Json, prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, func, select, update
 from tailrace.errors import NotFound
 from tailrace.jsontext import Json
 from tailrace.store import schema
+from tailrace.store.prepared import Prepared
 from tailrace.store.schema import file_contents, files, runs, threads, turns
 from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
 
@@ -30,10 +31,10 @@ class Thread(msgspec.Struct, kw_only=True):
         return ThreadKey(self.owner, self.thread_id)
 
 
-_CREATE = insert_if_absent(threads).returning(threads.c.thread_id)
-_FIND = select(threads).where(in_thread(threads))
-_LOCK = _FIND.with_for_update()
-_UPDATE = update(threads).where(in_thread(threads))
+_CREATE = Prepared(insert_if_absent(threads))
+_FIND = Prepared(select(threads).where(in_thread(threads)))
+_LOCK = Prepared(select(threads).where(in_thread(threads)).with_for_update())
+_UPDATE = Prepared(update(threads).where(in_thread(threads)))
 _MESSAGE_COUNT = (
     select(func.coalesce(func.sum(turns.c.message_count), 0))
     .where(turns.c.owner == threads.c.owner, turns.c.thread_id == threads.c.thread_id)
@@ -57,12 +58,12 @@ def title_for(first_message: str) -> str | None:
 
 def create(connection: Connection, thread: Thread) -> bool:
     """False if the thread exists; it is then left as it is."""
-    return connection.execute(_CREATE, msgspec.structs.asdict(thread)).first() is not None
+    return _CREATE.run(connection, msgspec.structs.asdict(thread)) == 1
 
 
 def find(connection: Connection, key: ThreadKey, *, lock: bool = False) -> Thread | None:
-    row = connection.execute(_LOCK if lock else _FIND, key.where()).mappings().first()
-    return Thread(**row) if row else None
+    row = (_LOCK if lock else _FIND).first(connection, key.where())
+    return Thread(**row._asdict()) if row else None
 
 
 def get(connection: Connection, key: ThreadKey, *, lock: bool = False) -> Thread:
@@ -72,7 +73,7 @@ def get(connection: Connection, key: ThreadKey, *, lock: bool = False) -> Thread
 
 
 def touch(connection: Connection, key: ThreadKey, /, **changes: Any) -> None:
-    connection.execute(_UPDATE, key.where(updated_at=time.time(), **changes))
+    _UPDATE.run(connection, key.where(updated_at=time.time(), **changes))
 
 
 def newest(

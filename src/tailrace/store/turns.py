@@ -11,6 +11,7 @@ from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from tailrace.store import runs, threads
 from tailrace.store.outbox import Outbox, write_rows
+from tailrace.store.prepared import Prepared
 from tailrace.store.schema import turns
 from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
 from tailrace.store.threads import Thread
@@ -38,11 +39,12 @@ class Turn:
 
 
 _ONE = in_thread(turns) & (turns.c.number == bindparam("of_number"))
-ADD = insert_if_absent(turns)
-UPDATE = update(turns).where(_ONE)
-REMOVE = delete(turns).where(_ONE)
-_LAST_NUMBER = select(func.max(turns.c.number)).where(in_thread(turns))
-_SHOWN = select(turns).where(in_thread(turns), ~turns.c.hidden).order_by(turns.c.number)
+ADD = Prepared(insert_if_absent(turns))
+UPDATE = Prepared(update(turns).where(_ONE))
+REMOVE = Prepared(delete(turns).where(_ONE))
+_FIND = Prepared(select(turns).where(_ONE))
+_LAST_NUMBER = Prepared(select(func.max(turns.c.number)).where(in_thread(turns)))
+_SHOWN = Prepared(select(turns).where(in_thread(turns), ~turns.c.hidden).order_by(turns.c.number))
 
 
 def contents(packer: Packer, messages: Sequence[BaseMessage]) -> dict[str, Any]:
@@ -54,17 +56,17 @@ def contents(packer: Packer, messages: Sequence[BaseMessage]) -> dict[str, Any]:
 
 def transcript(connection: Connection, thread: ThreadKey) -> list[Turn]:
     """The turns of the branch that the thread is on."""
-    return _load(connection, thread, connection.execute(_SHOWN, thread.where()).all())
+    return _load(connection, thread, _SHOWN.rows(connection, thread.where()))
 
 
 def find(connection: Connection, thread: ThreadKey, number: int) -> Turn | None:
-    rows = connection.execute(select(turns).where(_ONE), thread.where(of_number=number)).all()
+    rows = _FIND.rows(connection, thread.where(of_number=number))
     return _load(connection, thread, rows)[0] if rows else None
 
 
 def next_number(connection: Connection, thread: ThreadKey) -> int:
     """A withdrawn run has no turn, and an imported turn has no run."""
-    taken = runs.last_turn(connection, thread) or connection.scalar(_LAST_NUMBER, thread.where())
+    taken = runs.last_turn(connection, thread) or _LAST_NUMBER.scalar(connection, thread.where())
     return (taken or 0) + 1
 
 
@@ -92,7 +94,7 @@ def show_branch(connection: Connection, thread: ThreadKey, lineage: set[str], be
     for number, end, hidden in connection.execute(ends, thread.where()).all():
         # An imported turn has no checkpoint, and comes before all that do.
         if hidden == (end in lineage if end else bool(lineage)):
-            connection.execute(UPDATE, thread.where(of_number=number, hidden=not hidden))
+            UPDATE.run(connection, thread.where(of_number=number, hidden=not hidden))
 
 
 def _load(connection: Connection, thread: ThreadKey, rows: Sequence[Any]) -> list[Turn]:

@@ -7,6 +7,7 @@ small tree of references, `Packed`, which goes in the row that owns it.
 
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
+from itertools import zip_longest
 from typing import Any, TypeGuard
 
 import msgspec
@@ -18,6 +19,7 @@ from sqlalchemy import Connection, bindparam, select
 
 from tailrace.store.compression import compress, decompress
 from tailrace.store.outbox import Outbox
+from tailrace.store.prepared import Prepared
 from tailrace.store.schema import blobs, list_edits
 from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
 
@@ -27,7 +29,7 @@ SERIALIZER = JsonPlusSerializer(pickle_fallback=not STRICT_MSGPACK_ENABLED)
 INLINE_BYTES = 40
 INLINE_ITEMS = 4
 ITEMS_PER_PAGE = 16
-DIGESTS_PER_QUERY = 500
+DIGESTS_PER_QUERY = 32
 
 
 class _Node(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -86,11 +88,15 @@ _BLANK_MESSAGES: dict[str, BaseMessage] = {
     )
 }
 _DICTS = "additional_kwargs", "response_metadata"  # left out when empty, as is any None
-_ADD_BLOB = insert_if_absent(blobs)
-_ADD_EDIT = insert_if_absent(list_edits)
-_EDITS = select(list_edits.c.digest, list_edits.c.data).where(in_thread(list_edits))
-_BLOBS = select(blobs.c.digest, blobs.c.data).where(
-    in_thread(blobs), blobs.c.digest.in_(bindparam("digests", expanding=True))
+_ADD_BLOB = Prepared(insert_if_absent(blobs))
+_ADD_EDIT = Prepared(insert_if_absent(list_edits))
+_EDITS = Prepared(select(list_edits.c.digest, list_edits.c.data).where(in_thread(list_edits)))
+_DIGESTS = [f"digest_{number}" for number in range(DIGESTS_PER_QUERY)]
+_BLOBS = Prepared(
+    select(blobs.c.digest, blobs.c.data).where(
+        in_thread(blobs),
+        blobs.c.digest.in_([bindparam(name, None, blobs.c.digest.type) for name in _DIGESTS]),
+    )
 )
 
 
@@ -175,7 +181,7 @@ class Packer:
         inline = Inline(kind, bytes(data))
         return inline if len(data) <= INLINE_BYTES else Blob(self._store(_ADD_BLOB, encode(inline)))
 
-    def _store(self, statement: Any, data: bytes) -> bytes:
+    def _store(self, statement: Prepared, data: bytes) -> bytes:
         digest = sha256(data).digest()[:16]
         if digest not in self._stored:
             self._stored.add(digest)
@@ -198,7 +204,7 @@ class Unpacker:
         self._lists: dict[bytes, list[Leaf]] = {}
         nodes = list(_walk(values))
         if long_lists := [node for node in nodes if isinstance(node, LongList)]:
-            edits = dict(connection.execute(_EDITS, thread.where()).all())
+            edits = dict(_EDITS.rows(connection, thread.where()))
             # Histories come newest first, and a newer list builds on an older one.
             for node in reversed(long_lists):
                 self._lists[node.digest] = self._replay(node.digest, edits)
@@ -206,8 +212,8 @@ class Unpacker:
         self.digests = list({node.digest for node in nodes if isinstance(node, Blob)})
         self._blobs: dict[bytes, bytes] = {}
         for start in range(0, len(self.digests), DIGESTS_PER_QUERY):
-            some = thread.where(digests=self.digests[start : start + DIGESTS_PER_QUERY])
-            self._blobs.update(connection.execute(_BLOBS, some).all())
+            some = dict(zip_longest(_DIGESTS, self.digests[start : start + DIGESTS_PER_QUERY]))
+            self._blobs.update(_BLOBS.rows(connection, thread.where(**some)))
 
     def items(self, packed: ShortList | LongList) -> list[Leaf]:
         return packed.items if isinstance(packed, ShortList) else self._lists[packed.digest]
