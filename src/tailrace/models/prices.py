@@ -1,6 +1,11 @@
 """What model calls cost, by the list prices that come with `genai-prices`."""
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import TieredPrices
 
 from tailrace.events import ModelCalled
 
@@ -9,18 +14,28 @@ def cost_of(calls: Iterable[ModelCalled]) -> float | None:
     """In US dollars. None if any of the prices is unknown."""
     try:
         return sum(_cost(call) for call in calls if call.usage.total_tokens) + 0.0
-    except (LookupError, ValueError):
+    except LookupError:
         return None
 
 
 def _cost(call: ModelCalled) -> float:
-    from genai_prices import Usage, calc_price
+    """`calc_price` gives the same sum, but checks the whole price list again at every call."""
+    provider, _, name = call.model.partition(":")
+    _, model = get_snapshot().find_provider_model(name, None, provider, None)
+    prices, used = vars(model.get_prices(datetime.now(UTC))), call.usage
 
-    provider, _, model = call.model.partition(":")
-    usage = Usage(
-        input_tokens=call.usage.input_tokens,
-        output_tokens=call.usage.output_tokens,
-        cache_read_tokens=call.usage.cache_read_tokens,
-        cache_write_tokens=call.usage.cache_write_tokens,
+    def rate(name: str, otherwise: float = 0) -> float:
+        price: Decimal | TieredPrices | None = prices.get(name)
+        if isinstance(price, TieredPrices):
+            reached = [tier.price for tier in price.tiers if used.input_tokens > tier.start]
+            price = reached[-1] if reached else price.base
+        return otherwise if price is None else float(price)
+
+    uncached = max(used.input_tokens - used.cache_read_tokens - used.cache_write_tokens, 0)
+    millionths = (
+        uncached * (input_rate := rate("input_mtok"))
+        + used.cache_read_tokens * rate("cache_read_mtok", input_rate)
+        + used.cache_write_tokens * rate("cache_write_mtok", input_rate)
+        + used.output_tokens * rate("output_mtok")
     )
-    return float(calc_price(usage, model, provider_id=provider).total_price)
+    return millionths / 1e6 + rate("requests_kcount") / 1e3

@@ -7,6 +7,7 @@ from functools import partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from genai_prices.data_snapshot import get_snapshot
 
 from tailrace.agents.agent import Agents
 from tailrace.agents.builtin import BuiltinAgent, Resources
@@ -82,7 +83,8 @@ def _built_in(agents: Agents) -> list[BuiltinAgent]:
 
 
 def _import_providers(server: Server) -> None:
-    """Now, so that the first run does not wait for an SDK to load."""
+    """Now, so that the first run does not wait for an SDK or the prices to load."""
+    get_snapshot()
     for agent in _built_in(server.agents):
         with suppress(ModelError):
             server.resources.models.provider(agent.model_id().provider)
