@@ -10,6 +10,7 @@ from langchain_anthropic import ChatAnthropic
 from tailrace.jsontext import Json
 from tailrace.models import dialects
 from tailrace.models.base import LaneModel, Tuning, model_defaults, pool_options
+from tailrace.models.bodies import encoding_quickly, sent_as_is
 
 # From 5.5 on, a thinking block is refused if anything before it has changed: the date in the
 # prompt, a summary, the tools. This asks for such a block to be dropped instead.
@@ -39,6 +40,9 @@ class Claude(LaneModel, ChatAnthropic):
     def no_more_tools(self) -> Any:
         return {"type": "none"}
 
+    async def _acreate(self, payload: Json) -> Any:
+        return await super()._acreate(sent_as_is(payload, "tools"))
+
 
 class Anthropic:
     def __init__(self, base_url: str | None) -> None:
@@ -49,7 +53,9 @@ class Anthropic:
         defaults: Json = model_defaults(name, key, self._base_url, self._http, httpx2) | {
             "stream_chunk_timeout": None,
         }
-        return Claude(**defaults | options)
+        model = Claude(**defaults | options)
+        encoding_quickly(model._async_client)
+        return model
 
     async def close(self) -> None:
         await self._http.aclose()

@@ -38,7 +38,8 @@ class LaneModel(BaseChatModel):
     unseen_retries: int = RETRIES  # of calls that nobody has seen a part of
 
     @abstractmethod
-    def dialect(self) -> Dialect: ...
+    def dialect(self) -> Dialect | None:
+        """None keeps the model off the lane."""
 
     def call_options(self, tuning: Tuning) -> Json:
         """The arguments to bind for a call by the built-in agent."""
@@ -64,7 +65,8 @@ class LaneModel(BaseChatModel):
         handlers = run_manager.handlers if run_manager else []
         listener = _listener(run_manager) if run_manager else None
         tokens_wanted = any(map(_wants_tokens, handlers))
-        lane.current.set((self.dialect(), listener) if listener and not tokens_wanted else None)
+        dialect = None if tokens_wanted else self.dialect()
+        lane.current.set((dialect, listener) if dialect and listener else None)
         retries = 0
         while True:
             try:
@@ -112,16 +114,6 @@ def model_defaults(name: str, key: str, base_url: str, pool: Any, httpx: Any) ->
         "streaming": True,
         "require_finish_signal": True,
     }
-
-
-def sent_as_is(arguments: Json, *names: str) -> Json:
-    """Move lists to `extra_body`, which OpenAI's and Groq's SDKs send without walking them.
-
-    They would match each message against every type that it could be, on the event loop.
-    """
-    moved = {name: arguments[name] for name in names if isinstance(arguments.get(name), list)}
-    extra = moved | (arguments.get("extra_body") or {})
-    return arguments | {name: [] for name in moved} | {"extra_body": extra}
 
 
 def _timeout(httpx: Any) -> Any:

@@ -31,17 +31,30 @@ class _BlockDelta(_Closed):
     partial_json: str = ""
 
 
-class _AnthropicFrame(_Closed):
-    type: Literal["content_block_delta"]
+class _AnthropicFrame(_Closed, tag_field="type", tag="content_block_delta"):
     index: int
     delta: _BlockDelta
 
 
-_decode_anthropic = Decoder(_AnthropicFrame).decode
+class _Ping(_Closed, tag_field="type", tag="ping"):
+    pass
+
+
+class _BlockStop(_Closed, tag_field="type", tag="content_block_stop"):
+    index: int
+
+
+class _MessageStop(_Closed, tag_field="type", tag="message_stop"):
+    pass
+
+
+_decode_anthropic = Decoder(_AnthropicFrame | _Ping | _BlockStop | _MessageStop).decode
 
 
 def anthropic(data: bytes) -> tuple[Slot, str] | None:
     frame = _decode_anthropic(data)
+    if type(frame) is not _AnthropicFrame:
+        return REDUNDANT
     delta = frame.delta
     if delta.text:
         return ("text", ("delta", "text"), frame.index), delta.text
@@ -52,8 +65,14 @@ def anthropic(data: bytes) -> tuple[Slot, str] | None:
     return None
 
 
+class _Item(Struct, gc=False):
+    type: str
+    phase: str | None = None
+
+
 class _ResponsesFrame(Struct, gc=False):
     type: str
+    item: _Item | None = None
     delta: str = ""
     item_id: str = ""
     content_index: int = 0
@@ -71,6 +90,7 @@ _REDUNDANT_RESPONSES = {
     "response.in_progress",
     "response.content_part.added",
     "response.content_part.done",
+    "response.function_call_arguments.done",
     "response.reasoning_summary_part.done",
     "response.reasoning_summary_text.done",
 }
@@ -81,6 +101,9 @@ def responses(data: bytes) -> tuple[Slot, str] | None:
     if frame.delta and (kind := _RESPONSES_KINDS.get(frame.type)):
         part = frame.item_id, frame.content_index, frame.summary_index
         return (kind, ("delta",), part), frame.delta
+    if frame.item and frame.item.type == "message":
+        opens_phase = frame.item.phase and frame.type == "response.output_item.added"
+        return None if opens_phase else REDUNDANT
     return REDUNDANT if frame.type in _REDUNDANT_RESPONSES else None
 
 

@@ -8,7 +8,8 @@ from langchain_groq import ChatGroq
 
 from tailrace.jsontext import Json
 from tailrace.models import dialects
-from tailrace.models.base import LaneModel, Tuning, model_defaults, pool_options, sent_as_is
+from tailrace.models.base import LaneModel, Tuning, model_defaults, pool_options
+from tailrace.models.bodies import sent_as_is
 
 # Groq's profiles in LangChain list no effort levels.
 _TAKE_EFFORT = ("openai/gpt-oss", "qwen/qwen3.8")

@@ -12,7 +12,8 @@ from langchain_openai import ChatOpenAI
 
 from tailrace.jsontext import Json
 from tailrace.models import dialects
-from tailrace.models.base import LaneModel, Tuning, model_defaults, pool_options, sent_as_is
+from tailrace.models.base import LaneModel, Tuning, model_defaults, pool_options
+from tailrace.models.bodies import encoding_quickly, sent_as_is
 
 _REASONS = re.compile(r"gpt-[5-9]|\bo\d")  # for a model that LangChain has no profile of
 _ANSWER = ChatMessage(content="", role="assistant", id=None)
@@ -37,8 +38,11 @@ def _quick_to_convert(message: BaseMessage) -> BaseMessage:
 
 
 class Gpt(_OpenAIModel):
-    def dialect(self) -> dialects.Dialect:
-        return dialects.responses if self.use_responses_api else dialects.chat_completions
+    def dialect(self) -> dialects.Dialect | None:
+        if not self.use_responses_api:
+            return dialects.chat_completions
+        # LangChain's old format takes a message's id from a frame that the lane drops.
+        return None if self.output_version == "v0" else dialects.responses
 
     def call_options(self, tuning: Tuning) -> Json:
         # The conversation is kept here, so OpenAI need not store it. Reasoning then has to
@@ -92,7 +96,9 @@ class OpenAI:
             "stream_chunk_timeout": None,
             "use_responses_api": self.model_class is Gpt,
         }
-        return self.model_class(**defaults | options)
+        model = self.model_class(**defaults | options)
+        encoding_quickly(model.root_async_client)
+        return model
 
     async def close(self) -> None:
         self._blocking_http.close()
