@@ -1,6 +1,6 @@
 """A user's own graph as an agent."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import is_dataclass
 from typing import Any, Literal
@@ -31,10 +31,17 @@ class GraphAgent:
     graph: Graph
 
     def __init__(
-        self, name: str, source: object, *, description: str = "", resume_after_crash: bool = False
+        self,
+        name: str,
+        source: object,
+        *,
+        description: str = "",
+        resume_after_crash: bool = False,
+        shared_state: Sequence[str] = (),
     ) -> None:
         self.name = name
         self.description = description
+        self.shared_state = shared_state  # the keys that a shared token may see on a thread
         self.recovery: Literal["journal", "checkpoint", "none"] = (
             "checkpoint" if resume_after_crash else "none"
         )

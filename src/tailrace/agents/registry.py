@@ -1,6 +1,6 @@
 """Builds the agents that the configuration describes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ class _Wanted:
     folder: Path = Path()
     description: str = ""
     resume_after_crash: bool = False
+    shared_state: Sequence[str] = ()
 
 
 def load_agents(resources: Resources, graphs: Mapping[str, object] | None = None) -> Agents:
@@ -60,7 +61,11 @@ def _wanted_graphs(config: Config, given: Mapping[str, object]) -> dict[str, _Wa
     for name, section in config.agents.items():
         if section.graph:
             wanted[name] = _Wanted(
-                section.graph, config.folder, section.description, section.resume_after_crash
+                section.graph,
+                config.folder,
+                section.description,
+                section.resume_after_crash,
+                section.shared_state,
             )
     for name, source in given.items():
         if not _names_project(source):
@@ -87,6 +92,7 @@ def _load(name: str, wanted: _Wanted) -> GraphAgent:
         import_target(source, wanted.folder) if isinstance(source, str) else source,
         description=wanted.description,
         resume_after_crash=wanted.resume_after_crash,
+        shared_state=wanted.shared_state,
     )
 
 

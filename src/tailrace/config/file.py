@@ -72,12 +72,16 @@ class AgentConfig(Section):
     max_steps: PositiveInt = 16
     graph: Text | None = None
     resume_after_crash: bool = False
+    shared_state: list[str] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
         if self.graph is None:
+            if self.shared_state:
+                raise Mistake("shared_state", "It has an effect only on your own `graph`.")
             return self
-        for key in sorted(self.model_fields_set - {"description", "graph", "resume_after_crash"}):
+        of_graph = {"description", "graph", "resume_after_crash", "shared_state"}
+        for key in sorted(self.model_fields_set - of_graph):
             raise Mistake(key, "It has no effect on your own `graph`. Remove one of the two.")
         return self
 

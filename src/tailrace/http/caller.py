@@ -6,6 +6,7 @@ from fastapi import Request
 
 from tailrace.agents.agent import Agent, Agents
 from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.graph import GraphAgent
 from tailrace.errors import Forbidden, InvalidRequest, NotFound
 from tailrace.runs.request import RunRequest, check_id
 from tailrace.store.runs import Run
@@ -69,11 +70,21 @@ class Caller:
             raise Forbidden("This token may not remove messages. Use a token made with --owner.")
         if any(message.type == "system" for message in run.new_messages):
             raise Forbidden("This token may not send system messages. Use one made with --owner.")
+        # Messages are shown from the user's last one on, which must not be an earlier turn's.
+        asks = run.continues or any(message.type == "human" for message in run.new_messages)
+        if agent.chats and run.thread_id is not None and not asks:
+            raise InvalidRequest("With this token, a turn needs a message from the user.")
         # The operator pays for the model that a page picks.
         if (asked := run.options.agent.model) and isinstance(agent, BuiltinAgent):
             listed = agent.listed_models()
             if agent.model_id(asked) not in listed:
                 raise Forbidden(f"This token may only use {', '.join(map(str, listed))}.")
+
+    def shown_state(self, agent: Agent) -> tuple[str, ...] | None:
+        """The keys of a thread's state that it may see; None is all. A Runnable has no state."""
+        if not (self.shared and isinstance(agent, GraphAgent) and agent.runnable is None):
+            return None
+        return (*agent.shared_state, "messages") if agent.chats else (*agent.shared_state,)
 
     def check(self, run: Run) -> Run:
         if self.admin or (run.owner == self.owner and self.may_use(run.agent)):

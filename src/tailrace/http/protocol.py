@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from fastapi import APIRouter, Request
+from msgspec.structs import replace
 from pydantic import BaseModel
 
 from tailrace.agents.agent import Agents
@@ -50,7 +51,10 @@ class Server:
 
     def prepare(self, request: Request, run: RunRequest) -> None:
         """Check that the caller may ask for this run, and add what the request brought for it."""
-        Caller.of(request).check_request(run, self.agents.get(run.agent))
+        caller, agent = Caller.of(request), self.agents.get(run.agent)
+        caller.check_request(run, agent)
+        if run.thread_id is not None and (keys := caller.shown_state(agent)) is not None:
+            run.options = replace(run.options, shown_state=keys)
         apply_headers(request, run)
         run.files = RequestFiles.of(request).take()
 

@@ -35,6 +35,7 @@ class RunOptions(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
     fork_from: str | None = None  # a checkpoint's id, or FROM_THE_START
     interrupt_before: list[str] | Literal["*"] | None = None
     interrupt_after: list[str] | Literal["*"] | None = None
+    shown_state: tuple[str, ...] | None = None  # the only keys of the state that may be logged
 
     @staticmethod
     def of(run: Run) -> "RunOptions":

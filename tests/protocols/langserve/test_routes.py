@@ -335,7 +335,7 @@ def test_a_subgraph_does_not_show_a_shared_token_the_earlier_turns(runnables, po
     data_in(post("/nested/stream", asked("My PIN is 1234.", thread), **shared))
     [chunk] = data_in(post("/nested/stream", asked("Hi", thread), **shared))
     shown = {key: [m["content"] for m in messages] for key, messages in chunk["inner"].items()}
-    assert shown == {"messages": ["Hi", "Noted."], "copy": ["Hi"]}
+    assert shown == {"messages": ["Hi", "Noted."]}
     assert post("/nested/stream_log", asked("Hi", thread), **shared).status_code == 403
     assert log_in(post("/nested/stream_log", asked("Hi"), **shared))["logs"]
 

@@ -27,8 +27,9 @@ def routes(server: Server) -> APIRouter:
         request: Request, body: RunAgentInput, agent: str | None = None
     ) -> Response:
         """Run the agent, as a stream of AG-UI events."""
-        chosen = Caller.of(request).pick_chat_agent(server.agents, agent)
-        chat, shown = body.chat(), state.shown_keys(chosen)
+        caller = Caller.of(request)
+        chosen = caller.pick_chat_agent(server.agents, agent)
+        chat, shown = body.chat(), state.shown_keys(chosen, caller.shown_state(chosen))
         chat.state = state.writable(chosen, body.state)
         options = RunOptions(
             on_disconnect="cancel",  # `abortRun` only disconnects

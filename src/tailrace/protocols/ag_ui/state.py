@@ -1,5 +1,7 @@
 """The part of a graph's state that is shared with the page. The built-in agent has none."""
 
+from collections.abc import Collection
+
 from langgraph.channels import LastValue
 
 from tailrace.agents.agent import Agent
@@ -7,12 +9,12 @@ from tailrace.agents.builtin import BuiltinAgent
 from tailrace.jsontext import Json
 
 
-def shown_keys(agent: Agent) -> list[str]:
+def shown_keys(agent: Agent, allowed: Collection[str] | None = None) -> list[str]:
     """The graph's output, less its messages."""
     keys = agent.graph.output_channels
     if isinstance(agent, BuiltinAgent) or isinstance(keys, str):
         return []
-    return [key for key in keys if key != "messages"]
+    return [key for key in keys if key != "messages" and (allowed is None or key in allowed)]
 
 
 def writable(agent: Agent, state: object) -> Json:

@@ -64,7 +64,7 @@ class Target:
             view={"filters": filters or {}, "text_only": builtin, "last_turn_only": restricted},
             stateless=thread_id is None,
         )
-        return RunRequest(
+        run = RunRequest(
             owner=self.caller.owner,
             agent=self.agent.name,
             protocol=method.protocol,
@@ -74,6 +74,9 @@ class Target:
             # Twice the same free input, such as {"add": 1}, is likely meant twice.
             same_content_is_retry=self.agent.chats,
         )
+        if restricted and (asked := [m for m in run.new_messages if m.type == "human"]):
+            asked[-1].id = None  # with an earlier message's id, it would not be the thread's last
+        return run
 
     def _agent_options(self, config: Config) -> AgentOptions:
         for_graph = config.for_graph()

@@ -107,9 +107,12 @@ class _Reconciler:
         return dropped == 1 and not found.revised and found.known == len(self._chat.exchanges) - 1
 
     async def _repeats_answers_to(self, last: Run) -> bool:
-        """With no question to place them, only their ids say which turn the answers are for."""
+        """With no question to place them, only their ids say which turn the answers are for.
+
+        A shared token must always know the ids, or any made-up answer would replay the turn.
+        """
         answered = {*self._chat.decisions, *self._chat.new_results()}
-        if self._chat.exchanges:
+        if not answered or (self._chat.exchanges and not self._caller.shared):
             return bool(answered)
         return not answered.isdisjoint(await self._server.database.read(_asked_before, last))
 
