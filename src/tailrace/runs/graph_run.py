@@ -20,6 +20,7 @@ from tailrace.runs.capture import Capture
 from tailrace.runs.recorder import Recorder
 from tailrace.runs.request import RunOptions
 from tailrace.runs.results import CHUNKS, OUTPUT, TOTALS, Results
+from tailrace.runs.shown_state import only_keys
 from tailrace.runs.spans import SPAN_INPUTS, SPANS, Spans
 from tailrace.runs.turn import Turn
 
@@ -54,6 +55,8 @@ async def run_graph(
             async for namespace, mode, data in items:
                 if mode == "updates":
                     recorder.take_update(namespace, data)
+                if options.shown_state is not None:
+                    data = only_keys(options.shown_state, mode, data)
                 if mode == "custom":
                     recorder.emit(Custom(namespace, plain(data)))
                 elif mode in wanted:
