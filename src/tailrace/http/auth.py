@@ -12,6 +12,7 @@ from tailrace.config import Settings
 from tailrace.errors import RateLimited, Unauthorized
 from tailrace.http.bodies import route_path
 from tailrace.http.caller import Caller
+from tailrace.http.token_watch import TokenWatch, refusal_of
 from tailrace.store import Database, tokens
 
 COOKIE = "tailrace_token"
@@ -31,6 +32,7 @@ def is_loopback(host: str | None) -> bool:
 class Auth:
     def __init__(self, settings: Settings, database: Database) -> None:
         self._database = database
+        self.token_watch = TokenWatch(database)
         self._admin_token = settings.token.get_secret_value() if settings.token else None
         self.open_locally = is_loopback(settings.host) and not (
             settings.token or settings.require_token
@@ -63,9 +65,7 @@ class Auth:
                 "--database."
             )
         if token.status != "active":
-            raise Unauthorized(
-                f"The token is {token.status}. Ask for a new one.", code=f"token_{token.status}"
-            )
+            raise refusal_of(token)
         if limit := token.requests_per_minute:
             await self._spend(token.id, limit)
         return Caller.holding(token)

@@ -22,11 +22,12 @@ class Caller:
     admin: bool = False  # sees every owner's runs
     shared: bool = False  # its token may sit in a web page, so it may only run, upload and rejoin
     has_token: bool = False
+    token_id: str | None = None  # of a stored token, which may be revoked or expire
 
     @staticmethod
     def holding(token: Token) -> "Caller":
         admin, shared = token.kind == "admin", token.kind == "shared"
-        return Caller(token.owner, token.agent, admin, shared, has_token=True)
+        return Caller(token.owner, token.agent, admin, shared, has_token=True, token_id=token.id)
 
     @staticmethod
     def of(request: Request) -> "Caller":

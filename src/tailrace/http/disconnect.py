@@ -1,4 +1,4 @@
-"""For a reply that is sent whole, and so would not notice that its client has gone."""
+"""For a reply that is sent whole, and so would not notice that its client or token has gone."""
 
 import asyncio
 from collections.abc import Coroutine
@@ -6,16 +6,23 @@ from typing import Any
 
 from fastapi import Request, Response
 
+from tailrace.errors import Unauthorized
+from tailrace.http.token_watch import on_token_lapse
+
 CLIENT_LEFT = 499
 
 
 async def unless_client_leaves(request: Request, reply: Coroutine[Any, Any, Response]) -> Response:
-    """If the client leaves first, `reply` is cancelled."""
+    """If the client leaves or its token lapses first, `reply` is cancelled."""
     replying = asyncio.create_task(reply)
     # The body has been read, so the next message can only be the disconnect.
     left = asyncio.ensure_future(request.receive())
+    lapsed: asyncio.Future[Unauthorized] = asyncio.Future()
     try:
-        await asyncio.wait([replying, left], return_when=asyncio.FIRST_COMPLETED)
+        with on_token_lapse(request.scope, lapsed.set_result):
+            await asyncio.wait([replying, left, lapsed], return_when=asyncio.FIRST_COMPLETED)
+        if lapsed.done():
+            raise lapsed.result()
         return replying.result() if replying.done() else Response(status_code=CLIENT_LEFT)
     finally:
         replying.cancel()

@@ -59,6 +59,7 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         scope["tailrace.send"] = send
+        scope["tailrace.token_watch"] = self._auth.token_watch
         request, path = Request(scope), route_path(scope)
         media_type = request.headers.get("content-type", "").partition(";")[0]
         body = LimitedBody(receive, self._budget, is_json="json" in media_type.lower())

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Collection
 from hashlib import sha256
 from typing import Literal
 
@@ -50,6 +51,13 @@ def issue(connection: Connection, token: Token) -> str:
 def find(connection: Connection, text: str) -> Token | None:
     row = connection.execute(_FIND, {"of_digest": _digest(text)}).mappings().first()
     return Token(**row) if row else None
+
+
+def lapsed(connection: Connection, ids: Collection[str]) -> dict[str, Token]:
+    """Those of these tokens that are revoked or have expired, by id."""
+    is_over = or_(tokens.c.revoked_at.is_not(None), tokens.c.expires_at <= time.time())
+    rows = connection.execute(_ALL.where(tokens.c.id.in_(ids), is_over)).mappings()
+    return {row["id"]: Token(**row) for row in rows}
 
 
 def oldest_first(connection: Connection) -> list[Token]:

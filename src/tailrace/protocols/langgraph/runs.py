@@ -12,6 +12,7 @@ from tailrace.errors import Conflict, InvalidRequest, NotFound
 from tailrace.events import Failure
 from tailrace.http.bodies import Body, json_response
 from tailrace.http.caller import Caller
+from tailrace.http.disconnect import unless_client_leaves
 from tailrace.http.headers import documented
 from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Server
@@ -126,7 +127,9 @@ def add_run_routes(router: APIRouter, server: Server) -> None:
         run = await run_in(Caller.of(request), thread_id, run_id)
         if run.log_kept and "values" in RunOptions.of(run).capture:
             return server.rejoin(run, encoder=ResultEncoder(run, _view_for(request, run, [])))
-        return json_response(await _result_from_state(server, Caller.trusted(request), run))
+        caller = Caller.trusted(request)
+        await request.body()
+        return await unless_client_leaves(request, _result_from_state(server, caller, run))
 
     @router.post(f"{RUN}/cancel", status_code=204)
     async def cancel_thread_run(
@@ -238,7 +241,7 @@ def _cursor(last_event_id: str) -> Cursor:
     raise InvalidRequest("Last-Event-ID must be the id of one of this run's events, or -1.")
 
 
-async def _result_from_state(server: Server, caller: Caller, run: Run) -> object:
+async def _result_from_state(server: Server, caller: Caller, run: Run) -> Response:
     """For a run that logged no values: the state in which its turn ended."""
     if run.live:  # as its reader, or it may be stopped for want of one
         async for _ in server.engine.read(run).events():
@@ -249,4 +252,4 @@ async def _result_from_state(server: Server, caller: Caller, run: Run) -> object
         state = await state_for(server, Caller(run.owner), run.thread_id)
         values = plain((await state.at(turn.checkpoint_id)).values)
     error = Failure(run.error_code, run.error_message or "") if run.error_code else None
-    return result_shape(values, run.status, error, run.interrupts)
+    return json_response(result_shape(values, run.status, error, run.interrupts))

@@ -11,6 +11,8 @@ _CODES = {
     "provider_quota_exhausted": "RATE_LIMIT_ERROR",
     "provider_key_refused": "AUTH_ERROR",
     "model_key_missing": "AUTH_ERROR",
+    "token_revoked": "AUTH_ERROR",
+    "token_expired": "AUTH_ERROR",
     "provider_rejected_request": "INVALID_REQUEST_ERROR",
     "model_not_found": "INVALID_REQUEST_ERROR",
     "context_overflow": "INVALID_REQUEST_ERROR",
