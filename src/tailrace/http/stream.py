@@ -7,9 +7,10 @@ from collections.abc import Iterable
 from fastapi import Response
 from starlette.types import Receive, Scope, Send
 
-from tailrace.errors import StorageError
+from tailrace.errors import StorageError, Unauthorized
 from tailrace.events import Event, Failure, RunFinished, Usage
 from tailrace.http.encoder import Encoder
+from tailrace.http.token_watch import on_token_lapse
 from tailrace.runs.reader import Reader
 
 
@@ -29,13 +30,15 @@ class RunStream(Response):
         self._heartbeat_seconds = heartbeat_seconds
         self._beat_due = False
         self._client_left = False
+        self._lapse: Failure | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         watcher = asyncio.create_task(self._watch(receive))
         self._schedule_beat()
         try:
-            # In a task of its own, or each token would wake every middleware's frame too.
-            await asyncio.create_task(self._stream(scope, receive, send))
+            with on_token_lapse(scope, self._shut_out):
+                # In a task of its own, or each token would wake every middleware's frame too.
+                await asyncio.create_task(self._stream(scope, receive, send))
         finally:
             self._timer.cancel()
             watcher.cancel()
@@ -77,8 +80,19 @@ class RunStream(Response):
             if finished:
                 if not self._client_left:
                     self._reader.confirm_delivery()
-                break
+                return None
+        if self._lapse:
+            if held:
+                await send(start)
+            body = b"".join(frames(RunFinished(time.time(), "failed", Usage(), self._lapse)))
+            await send_body({"type": "http.response.body", "body": body})
         return None
+
+    def _shut_out(self, error: Unauthorized) -> None:
+        """To the run, this is a reader that has left."""
+        self._lapse = Failure(error.code, error.message)
+        self._client_left = True
+        self._reader.wake()
 
     def _unseen(self, event: Event) -> Iterable[bytes]:
         frames = [*self._encoder.frames(event)]
