@@ -92,10 +92,13 @@ def revoke(
 def _grant(agent: str | None, owner: str | None) -> "Token":
     from tailrace.store.tokens import DEFAULT_OWNER, SHARED_OWNER, Token
 
-    if owner and owner.startswith(SHARED_OWNER):
-        raise InvalidRequest(f"Owners that begin with {SHARED_OWNER!r} are reserved. Use another.")
     if agent is None:
         return Token(kind="admin", owner=owner or DEFAULT_OWNER)
+    if owner and owner.startswith(SHARED_OWNER):
+        raise InvalidRequest(
+            f"Owners that begin with {SHARED_OWNER!r} are reserved. Use another, or add --admin "
+            "to manage what shared tokens have stored."
+        )
     if owner is None:
         return Token(kind="shared", agent=agent, owner=SHARED_OWNER + agent)
     return Token(kind="owner", agent=agent, owner=owner)

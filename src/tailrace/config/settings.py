@@ -76,6 +76,7 @@ class Settings(BaseSettings):
     max_body_bytes: PositiveInt = 32 * 2**20
     max_body_values: PositiveInt = 200_000
     max_file_bytes: PositiveInt = 20 * 2**20
+    max_owner_file_bytes: PositiveInt = 2**30
     fetch_seconds: PositiveFloat = 20
     fetch_networks: Networks = Field(default_factory=list)  # private ones that URLs may reach
     max_live_runs: PositiveInt = 2000

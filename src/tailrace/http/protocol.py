@@ -57,6 +57,7 @@ class Server:
             run.options = replace(run.options, shown_state=keys)
         apply_headers(request, run)
         run.files = RequestFiles.of(request).take()
+        run.file_quota = self.settings.max_owner_file_bytes
 
     async def start(self, request: Request, run: RunRequest) -> Reader:
         self.prepare(request, run)

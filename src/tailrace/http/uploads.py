@@ -21,7 +21,7 @@ LONGEST_FILE_NAME = 255
 
 async def store_upload(server: Server, owner: str, name: str, data: bytes) -> File:
     file = await asyncio.to_thread(new_file, server.settings, owner, name, data)
-    await server.database.write(files.add, file, data)
+    await server.database.write(files.add, file, data, server.settings.max_owner_file_bytes)
     return file
 
 

@@ -73,6 +73,7 @@ async def user_message(
         brought.unstored += [(file, data) for file, data in attachments if data]
         blocks = [reference_to(file) for file, _ in attachments]
     else:
+        brought.unstored += [(file, b"") for file, _ in attachments]  # only to be counted
         blocks = await server.database.read(_as_inline, attachments)
     in_order = iter(blocks)
     whole: list[Any] = [

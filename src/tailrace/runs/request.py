@@ -56,6 +56,7 @@ class RunRequest:
     metadata: Json = field(default_factory=dict)
     # New files that the input refers to. They are stored with the run, and so not if it is refused.
     files: list[tuple[File, bytes]] = field(default_factory=list)
+    file_quota: int = 0  # bytes that the owner's files may take, with these
     strategy: Strategy = "wait"
     idempotency_key: str | None = None
     same_content_is_retry: bool = True

@@ -1,15 +1,19 @@
 """Files. An owner's copies of the same bytes share one row of content."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from hashlib import sha256
 
 import msgspec
 import sqlalchemy as sql
+from msgspec.structs import replace
 from sqlalchemy import Connection, select
 
 from tailrace.errors import NotFound
+from tailrace.jsontext import dumps
+from tailrace.store import file_usage
 from tailrace.store.schema import file_contents, files
-from tailrace.store.statements import insert_if_absent
+from tailrace.store.statements import ThreadKey, insert_if_absent
 from tailrace.store.threads import drop_unused_content
 
 
@@ -24,13 +28,35 @@ class File(msgspec.Struct, kw_only=True, frozen=True):
     created_at: float = msgspec.field(default_factory=time.time)
 
 
-def add(connection: Connection, file: File, data: bytes) -> None:
+_ADD = insert_if_absent(files).returning(files.c.id)
+
+
+def add(connection: Connection, file: File, data: bytes, quota: int) -> None:
+    """With no `data`, the record only counts towards the quota."""
+    if connection.scalar(_ADD, msgspec.structs.asdict(file)) is not None:
+        file_usage.charge(connection, file.owner, file.size, quota)
+    if not data:
+        return
     key = {"owner": file.owner, "digest": file.digest}
-    # The lock keeps another server from dropping the content as unused before the row is there.
+    # The lock keeps another server from dropping the content as unused before this commits.
     held = select(file_contents.c.digest).filter_by(**key).with_for_update()
     if connection.scalar(held) is None:
         connection.execute(insert_if_absent(file_contents), key | {"data": data})
-    connection.execute(insert_if_absent(files), msgspec.structs.asdict(file))
+
+
+def add_to_turn(
+    connection: Connection,
+    thread: ThreadKey,
+    turn: int,
+    brought: Sequence[tuple[File, bytes]],
+    quota: int,
+) -> None:
+    """A file with no bytes is inline in its message. A retry of the turn adds nothing."""
+    for place, (file, data) in enumerate(brought):
+        if not data:
+            id = f"inline_{sha256(dumps([thread, turn, place])).hexdigest()[:32]}"
+            file = replace(file, id=id, digest="", thread_id=thread.thread_id)
+        add(connection, file, data, quota)
 
 
 def find_all(connection: Connection, owner: str, ids: Collection[str]) -> dict[str, File]:
@@ -63,7 +89,8 @@ def delete(connection: Connection, owner: str, file_id: str) -> None:
     digest = get(connection, owner, file_id).digest
     held = select(file_contents.c.digest).filter_by(owner=owner, digest=digest).with_for_update()
     connection.execute(held)
-    connection.execute(sql.delete(files).filter_by(owner=owner, id=file_id))
+    deleted = sql.delete(files).filter_by(owner=owner, id=file_id).returning(files.c.size)
+    file_usage.refund(connection, owner, connection.scalars(deleted))
     drop_unused_content(connection, owner, digest)
 
 

@@ -248,6 +248,13 @@ file_contents = Table(
     Column("data", LargeBinary, nullable=False),
 )
 
+file_usage = Table(
+    "file_usage",
+    metadata,
+    Column("owner", AnyText, primary_key=True),
+    Column("bytes", BigInteger, nullable=False),
+)
+
 skills = Table(
     "skills",
     metadata,

@@ -7,15 +7,15 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, select, true, union
 
-from tailrace.store import schema
+from tailrace.store import file_usage, schema
 from tailrace.store.database import Database
 from tailrace.store.schema import runs, threads
 from tailrace.store.statements import insert_if_absent
 
 THREADS_PER_COMMIT = 50
 ROWS_PER_STATEMENT = 200
-# These describe a server or its data folder, not what its users have stored.
-NOT_COPIED = schema.workers, schema.mirrors, schema.milestones
+# These describe a server, its data folder or its totals, not what its users have stored.
+NOT_COPIED = schema.workers, schema.mirrors, schema.milestones, schema.file_usage
 OF_NO_THREAD = schema.file_contents, schema.files, schema.skills, schema.tokens
 _OTHERS = [t for t in schema.metadata.sorted_tables if t not in (*NOT_COPIED, *OF_NO_THREAD)]
 
@@ -39,6 +39,8 @@ def copy_all(
         for table in OF_NO_THREAD:
             with target.transaction(write=True, long=True) as writing:
                 _copy(reading, writing, table, _of_owner(table, owner))
+                if table is schema.files:
+                    file_usage.recount(writing)
         for batch_owner, ids in _batches(keys):
             with target.transaction(write=True, long=True) as writing:
                 _copy_threads(reading, writing, batch_owner, ids, copied)

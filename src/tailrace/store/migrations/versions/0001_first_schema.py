@@ -51,6 +51,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("owner", "digest"),
     )
     op.create_table(
+        "file_usage",
+        sa.Column("owner", sa.Text(), nullable=False),
+        sa.Column("bytes", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("owner"),
+    )
+    op.create_table(
         "files",
         sa.Column("owner", sa.Text(), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
