@@ -231,5 +231,5 @@ class Admission:
         outbox.add(turns.ADD, run.thread.columns | turn | turns.contents(packer, self._messages))
         write_rows(connection, outbox.peek()[0])
         runs.add(connection, run)
-        for file, data in self._request.files:
-            files.add(connection, file, data)
+        request = self._request
+        files.add_to_turn(connection, run.thread, run.turn, request.files, request.file_quota)

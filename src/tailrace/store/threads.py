@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select, update
 
 from tailrace.errors import NotFound
 from tailrace.jsontext import Json
-from tailrace.store import schema
+from tailrace.store import file_usage, schema
 from tailrace.store.prepared import Prepared
 from tailrace.store.schema import file_contents, files, runs, threads, turns
 from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
@@ -100,8 +100,10 @@ def forget(connection: Connection, key: ThreadKey) -> None:
     """Remove the conversation, and keep the record of its runs."""
     for table in _CONVERSATION:
         connection.execute(sql.delete(table).where(in_thread(table)), key.where())
-    inline_files = sql.delete(files).where(in_thread(files)).returning(files.c.digest)
-    for digest in set(connection.scalars(inline_files, key.where())):
+    inline_files = sql.delete(files).where(in_thread(files)).returning(files.c.digest, files.c.size)
+    deleted = connection.execute(inline_files, key.where()).all()
+    file_usage.refund(connection, key.owner, [file.size for file in deleted])
+    for digest in {file.digest for file in deleted}:
         drop_unused_content(connection, key.owner, digest)
 
 
