@@ -18,9 +18,10 @@ async def unless_client_leaves(request: Request, reply: Coroutine[Any, Any, Resp
     # The body has been read, so the next message can only be the disconnect.
     left = asyncio.ensure_future(request.receive())
     lapsed: asyncio.Future[Unauthorized] = asyncio.Future()
+    ends: list[asyncio.Future[Any]] = [replying, left, lapsed]
     try:
         with on_token_lapse(request.scope, lapsed.set_result):
-            await asyncio.wait([replying, left, lapsed], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         if lapsed.done():
             raise lapsed.result()
         return replying.result() if replying.done() else Response(status_code=CLIENT_LEFT)
