@@ -127,6 +127,13 @@ def test_every_operation_is_described(document):
     schemathesis.openapi.from_dict(document).validate()
 
 
+def test_no_summary_is_only_a_functions_name(document):
+    """FastAPI's default is that name in title case."""
+    summaries = [each["summary"] for path in document["paths"].values() for each in path.values()]
+
+    assert [summary for summary in summaries if summary.istitle()] == []
+
+
 def test_no_made_up_request_breaks_the_server_or_the_document(server, document):
     found, known = [], things_that_exist(server)
     for result in schemathesis.openapi.from_dict(document).get_all_operations():

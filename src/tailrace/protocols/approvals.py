@@ -30,7 +30,11 @@ class Approval(Body):
 def routes(server: Server) -> APIRouter:
     router = APIRouter(tags=["Runs"])
 
-    @router.post("/api/runs/{run_id}/approve", openapi_extra=documented(_HEADERS))
+    @router.post(
+        "/api/runs/{run_id}/approve",
+        summary="Answer what a run waits for",
+        openapi_extra=documented(_HEADERS),
+    )
     async def approve_run(request: Request, run_id: str, body: Approval) -> RunInfo:
         """Answers with the new run that goes on with the turn. Undecided calls keep waiting."""
         run = await server.run_for(Caller.trusted(request), run_id)

@@ -64,7 +64,7 @@ class RunList(BaseModel):
 def routes(server: Server) -> APIRouter:
     router = APIRouter(prefix="/api/runs", tags=["Runs"])
 
-    @router.get("")
+    @router.get("", summary="List runs of any protocol")
     async def list_runs(
         request: Request,
         thread_id: str | None = None,
@@ -97,13 +97,14 @@ def routes(server: Server) -> APIRouter:
         )
         return RunList(runs=[RunInfo.of(run) for run in found])
 
-    @router.get("/{run_id}")
+    @router.get("/{run_id}", summary="Get a run's status and usage")
     async def get_run(request: Request, run_id: str) -> RunInfo:
         """A run's status, error, usage and metadata."""
         return RunInfo.of(await server.run_for(Caller.trusted(request), run_id))
 
     @router.get(
         "/{run_id}/stream",
+        summary="Rejoin or replay a run",
         response_class=Response,
         responses=replies("Events, or JSON lines.", SSE, "application/json"),
     )
@@ -113,7 +114,7 @@ def routes(server: Server) -> APIRouter:
         """The run's stream in its own protocol, less its first `after` events."""
         return server.rejoin(await server.run_for(Caller.of(request), run_id), after=after)
 
-    @router.post("/{run_id}/cancel")
+    @router.post("/{run_id}/cancel", summary="Stop a run")
     async def cancel_run(request: Request, run_id: str) -> RunInfo:
         """Answers when the run has ended. One that had ended already is left as it is."""
         caller = Caller.of(request)

@@ -21,8 +21,10 @@ def routes(server: Server) -> APIRouter:
         responses=event_stream("AG-UI events."),
     )
 
-    @router.post("", openapi_extra=documented({}))
-    @router.post("/{agent}", openapi_extra=documented({}))
+    @router.post("", summary="Run an agent for an AG-UI client", openapi_extra=documented({}))
+    @router.post(
+        "/{agent}", summary="Run an agent for an AG-UI client", openapi_extra=documented({})
+    )
     async def run_agent(
         request: Request, body: RunAgentInput, agent: str | None = None
     ) -> Response:

@@ -21,16 +21,25 @@ _STREAM_OR_NOTHING: Responses = _STREAM | {204: {"description": "There is nothin
 def routes(server: Server) -> APIRouter:
     router = APIRouter(prefix="/ai-sdk", tags=["AI SDK"], default_response_class=Response)
 
-    @router.post("", openapi_extra=documented({}), responses=_STREAM)
-    @router.post("/{agent}", openapi_extra=documented({}), responses=_STREAM)
+    @router.post(
+        "", summary="Stream an answer to a chat", openapi_extra=documented({}), responses=_STREAM
+    )
+    @router.post(
+        "/{agent}",
+        summary="Stream an answer to a chat",
+        openapi_extra=documented({}),
+        responses=_STREAM,
+    )
     async def chat(request: Request, body: UIChatRequest, agent: str | None = None) -> Response:
         """Answer a `useChat` request, as a UI message stream."""
         chosen = Caller.of(request).pick_chat_agent(server.agents, agent)
         options = RunOptions(view=body.view())
         return await reconcile.stream(server, request, chosen, body.chat(), options)
 
-    @router.get("/{chat_id}/stream", responses=_STREAM_OR_NOTHING)
-    @router.get("/{agent}/{chat_id}/stream", responses=_STREAM_OR_NOTHING)
+    @router.get("/{chat_id}/stream", summary="Resume a chat's answer", responses=_STREAM_OR_NOTHING)
+    @router.get(
+        "/{agent}/{chat_id}/stream", summary="Resume a chat's answer", responses=_STREAM_OR_NOTHING
+    )
     async def resume_chat(request: Request, chat_id: str, agent: str | None = None) -> Response:
         """The answer that is under way, or one whose end nobody saw, from its start."""
         run = await _last_run(server, request, chat_id, agent)
@@ -38,8 +47,8 @@ def routes(server: Server) -> APIRouter:
             return Response(status_code=204)
         return server.rejoin(run, encoder=await _whole_message(server, run))
 
-    @router.delete("/{chat_id}/stream", status_code=204)
-    @router.delete("/{agent}/{chat_id}/stream", status_code=204)
+    @router.delete("/{chat_id}/stream", summary="Stop a chat's answer", status_code=204)
+    @router.delete("/{agent}/{chat_id}/stream", summary="Stop a chat's answer", status_code=204)
     async def stop_chat(request: Request, chat_id: str, agent: str | None = None) -> None:
         """Stop the answer that is under way. `useChat`'s `stop` only disconnects."""
         if run := await _last_run(server, request, chat_id, agent):

@@ -34,7 +34,7 @@ def add_routes(router: APIRouter, server: Server, mirror: Mirror | None) -> None
         caller.check_thread(thread)
         return json_response(loaded)
 
-    @router.get("/api/sessions")
+    @router.get("/api/sessions", summary="List sessions")
     async def list_sessions(request: Request) -> Response:
         """Latest first."""
         caller = Caller.trusted(request)
@@ -42,7 +42,7 @@ def add_routes(router: APIRouter, server: Server, mirror: Mirror | None) -> None
         listed = [session_format.heading(t) | {"message_count": count} for t, count in found]
         return json_response({"sessions": listed})
 
-    @router.post("/api/sessions", response_model=Session)
+    @router.post("/api/sessions", summary="Create a session", response_model=Session)
     async def create_session(request: Request, body: NewSession) -> Response:
         """A session that exists already is returned as it is."""
         caller = Caller.trusted(request)
@@ -58,17 +58,21 @@ def add_routes(router: APIRouter, server: Server, mirror: Mirror | None) -> None
         await server.engine.thread_changed(key)
         return await session(caller, body.session_id)
 
-    @router.get("/api/sessions/{session_id:path}", response_model=Session)
+    @router.get(
+        "/api/sessions/{session_id:path}",
+        summary="Get a session and its messages",
+        response_model=Session,
+    )
     async def get_session(request: Request, session_id: str) -> Response:
         return await session(Caller.trusted(request), session_id)
 
-    @router.put("/api/sessions/{session_id:path}")
+    @router.put("/api/sessions/{session_id:path}", summary="Rename a session")
     async def rename_session(request: Request, session_id: str, body: Renaming) -> Response:
         thread = await server.thread_for(Caller.trusted(request), session_id)
         await server.engine.change_thread(thread.key, title=body.title)
         return json_response({"success": True, "message": "The session was renamed."})
 
-    @router.delete("/api/sessions/{session_id:path}")
+    @router.delete("/api/sessions/{session_id:path}", summary="Delete a session")
     async def delete_session(request: Request, session_id: str) -> Response:
         """Removes the conversation, its runs and its file. An unknown id is no error."""
         try:

@@ -37,6 +37,7 @@ class StreamAgentRequest(Body):
 def add_route(router: APIRouter, server: Server) -> None:
     @router.post(
         "/stream_agent",
+        summary="Stream an answer",
         response_class=Response,
         responses=replies(
             "`chatbot`, `tool_start`, `tool_end` and `error` events, one on each line.",

@@ -62,11 +62,11 @@ def add_routes(router: APIRouter, server: Server) -> None:
         )
         return [shape for shape in shapes if contains(shape["metadata"], wanted.metadata)]
 
-    @router.get("/info", response_model=Json)
+    @router.get("/info", summary="Get the server's version and features", response_model=Json)
     async def get_server_info() -> Response:
         return json_response(info)
 
-    @router.post("/assistants/search", response_model=list[AssistantReply])
+    @router.post("/assistants/search", summary="Find agents", response_model=list[AssistantReply])
     async def search_assistants(request: Request, body: AssistantSearch) -> Response:
         found = matching(request, body)[:: 1 if body.sort_order == "asc" else -1]
         end = body.offset + body.limit
@@ -75,15 +75,15 @@ def add_routes(router: APIRouter, server: Server) -> None:
             response.headers["X-Pagination-Next"] = str(end)
         return response
 
-    @router.post("/assistants/count")
+    @router.post("/assistants/count", summary="Count the agents that match")
     async def count_assistants(request: Request, body: AssistantFilter) -> int:
         return len(matching(request, body))
 
-    @router.get(ASSISTANT, response_model=AssistantReply)
+    @router.get(ASSISTANT, summary="Get an agent", response_model=AssistantReply)
     async def get_assistant(request: Request, assistant_id: str) -> Response:
         return json_response(_assistant_shape(picked(request, assistant_id), started))
 
-    @router.get(f"{ASSISTANT}/graph", response_model=Json)
+    @router.get(f"{ASSISTANT}/graph", summary="Get an agent's nodes and edges", response_model=Json)
     async def get_assistant_graph(
         request: Request, assistant_id: str, xray: str = "false"
     ) -> Response:
@@ -96,7 +96,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
             raise InvalidRequest("LangGraph cannot draw this graph.") from None
         return json_response(plain(drawn.to_json()))
 
-    @router.get(f"{ASSISTANT}/schemas", response_model=Json)
+    @router.get(f"{ASSISTANT}/schemas", summary="Get an agent's schemas", response_model=Json)
     async def get_assistant_schemas(request: Request, assistant_id: str) -> Response:
         """A schema that JSON Schema cannot express is null."""
         agent = picked(request, assistant_id)
@@ -104,8 +104,12 @@ def add_routes(router: APIRouter, server: Server) -> None:
         graph = _chat_graph() if isinstance(agent, BuiltinAgent) else agent.graph
         return json_response(await asyncio.to_thread(_schemas, agent.name, graph))
 
-    @router.get(f"{ASSISTANT}/subgraphs", response_model=Json)
-    @router.get(f"{ASSISTANT}/subgraphs/{{namespace}}", response_model=Json)
+    @router.get(f"{ASSISTANT}/subgraphs", summary="List an agent's subgraphs", response_model=Json)
+    @router.get(
+        f"{ASSISTANT}/subgraphs/{{namespace}}",
+        summary="List an agent's subgraphs",
+        response_model=Json,
+    )
     async def get_assistant_subgraphs(
         request: Request, assistant_id: str, namespace: str | None = None, recurse: bool = False
     ) -> Response:

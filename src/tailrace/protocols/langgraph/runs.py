@@ -104,8 +104,8 @@ def add_run_routes(router: APIRouter, server: Server) -> None:
             raise NotFound(f"This conversation has no run with the id {run_id!r}.")
         return run
 
-    @router.get(f"{RUN}/stream", **_STREAM)
-    @router.get("/runs/{run_id}/stream", **_STREAM)
+    @router.get(f"{RUN}/stream", summary="Rejoin a run's stream", **_STREAM)
+    @router.get("/runs/{run_id}/stream", summary="Rejoin a run's stream", **_STREAM)
     async def join_run_stream(
         request: Request,
         run_id: str,
@@ -121,7 +121,7 @@ def add_run_routes(router: APIRouter, server: Server) -> None:
         stream = server.rejoin(run, encoder=StreamEncoder(run, view, _cursor(last_event_id)))
         return _CancelledOnLeaving(stream, server, run) if cancel_on_disconnect else stream
 
-    @router.get(f"{RUN}/join")
+    @router.get(f"{RUN}/join", summary="Wait for a run's final values")
     async def join_run(request: Request, thread_id: str, run_id: str) -> Response:
         """Waits for the run's end, and gives its final values."""
         run = await run_in(Caller.of(request), thread_id, run_id)
@@ -131,7 +131,7 @@ def add_run_routes(router: APIRouter, server: Server) -> None:
         await request.body()
         return await unless_client_leaves(request, _result_from_state(server, caller, run))
 
-    @router.post(f"{RUN}/cancel", status_code=204)
+    @router.post(f"{RUN}/cancel", summary="Stop or roll back a run", status_code=204)
     async def cancel_thread_run(
         request: Request,
         thread_id: str,
@@ -148,7 +148,7 @@ def add_run_routes(router: APIRouter, server: Server) -> None:
         if wait:
             await server.engine.finished(run)
 
-    @router.post("/runs/cancel", status_code=204)
+    @router.post("/runs/cancel", summary="Stop or roll back several runs", status_code=204)
     async def cancel_runs(
         request: Request, body: RunsToCancel, action: Action = "interrupt"
     ) -> None:
@@ -164,14 +164,14 @@ def add_run_routes(router: APIRouter, server: Server) -> None:
             if caller.may_use(run.agent) and body.status in (None, "all", RUN_STATUSES[run.status]):
                 await _cancel(server, run, action)
 
-    @router.get(RUN, response_model=RunReply)
+    @router.get(RUN, summary="Get a run's status", response_model=RunReply)
     async def get_thread_run(request: Request, thread_id: str, run_id: str) -> Response:
         run = await run_in(Caller.trusted(request), thread_id, run_id)
         if _was_rolled_back(run):
             raise NotFound(f"The run {run_id!r} was rolled back.")
         return json_response(run_shape(run))
 
-    @router.get(f"{THREAD}/runs", response_model=list[RunReply])
+    @router.get(f"{THREAD}/runs", summary="List a thread's runs", response_model=list[RunReply])
     async def list_thread_runs(
         request: Request,
         thread_id: str,

@@ -78,7 +78,11 @@ def add_routes(router: APIRouter, server: Server) -> None:
         caller = Caller.trusted(request)
         return await state_for(server, caller, thread_id, where.checkpoint.checkpoint_ns)
 
-    @router.post(f"{THREAD}/state/checkpoint", response_model=StateReply)
+    @router.post(
+        f"{THREAD}/state/checkpoint",
+        summary="Get the state at a checkpoint",
+        response_model=StateReply,
+    )
     async def get_state_at_checkpoint(
         request: Request, thread_id: str, body: StateQuery
     ) -> Response:
@@ -86,14 +90,18 @@ def add_routes(router: APIRouter, server: Server) -> None:
         found = await state.at(body.at, subgraphs=body.subgraphs)
         return json_response(_selected(state_shape(found), body.select))
 
-    @router.get(f"{THREAD}/state", response_model=StateReply)
+    @router.get(f"{THREAD}/state", summary="Get a thread's latest state", response_model=StateReply)
     async def get_state(
         request: Request, thread_id: str, subgraphs: bool = False, select: Selection = None
     ) -> Response:
         query = StateQuery(subgraphs=subgraphs, select=select)
         return await get_state_at_checkpoint(request, thread_id, query)
 
-    @router.get(f"{THREAD}/state/{{checkpoint_id}}", response_model=StateReply)
+    @router.get(
+        f"{THREAD}/state/{{checkpoint_id}}",
+        summary="Get the state at a checkpoint, by its id",
+        response_model=StateReply,
+    )
     async def get_state_by_checkpoint_id(
         request: Request,
         thread_id: str,
@@ -104,7 +112,9 @@ def add_routes(router: APIRouter, server: Server) -> None:
         query = StateQuery(checkpoint_id=checkpoint_id, subgraphs=subgraphs, select=select)
         return await get_state_at_checkpoint(request, thread_id, query)
 
-    @router.post(f"{THREAD}/state", response_model=CheckpointReply)
+    @router.post(
+        f"{THREAD}/state", summary="Change a thread's state", response_model=CheckpointReply
+    )
     async def update_thread_state(
         request: Request, thread_id: str, body: UpdateAtCheckpoint
     ) -> Response:
@@ -115,7 +125,11 @@ def add_routes(router: APIRouter, server: Server) -> None:
         # Python's client reads the first, and JS's the second.
         return json_response({"checkpoint": checkpoint, "configurable": checkpoint} | checkpoint)
 
-    @router.post(f"{THREAD}/history", response_model=list[StateReply])
+    @router.post(
+        f"{THREAD}/history",
+        summary="Search a thread's past states",
+        response_model=list[StateReply],
+    )
     async def get_history(request: Request, thread_id: str, body: HistoryQuery) -> Response:
         """Newest first, over all branches. With a checkpoint's id, that state alone."""
         state = await opened(request, thread_id, body)
@@ -130,7 +144,9 @@ def add_routes(router: APIRouter, server: Server) -> None:
             lambda: json_response([_selected(state_shape(each), body.select) for each in found])
         )
 
-    @router.get(f"{THREAD}/history", response_model=list[StateReply])
+    @router.get(
+        f"{THREAD}/history", summary="List a thread's past states", response_model=list[StateReply]
+    )
     async def get_history_by_query(
         request: Request,
         thread_id: str,

@@ -129,7 +129,7 @@ class ThreadShapes:
 def add_routes(router: APIRouter, server: Server) -> None:
     shapes = ThreadShapes(server)
 
-    @router.post("/threads", response_model=ThreadReply)
+    @router.post("/threads", summary="Create a thread", response_model=ThreadReply)
     async def create_thread(request: Request, body: NewThread) -> Response:
         """`metadata.graph_id` gives the thread to an agent. Otherwise its first run does."""
         caller = Caller.trusted(request) if body.supersteps else Caller.of(request)
@@ -155,7 +155,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
             return json_response(await shapes.one(key))
         return json_response(thread_shape(thread, "completed", None))
 
-    @router.post("/threads/search", response_model=list[ThreadReply])
+    @router.post("/threads/search", summary="Find threads", response_model=list[ThreadReply])
     async def search_threads(request: Request, body: ThreadSearch) -> Response:
         order_by = body.sort_by.removeprefix("state_")
         query = body.query(
@@ -174,20 +174,21 @@ def add_routes(router: APIRouter, server: Server) -> None:
             [selected(t, body.select) | _extracted(t, body.extract) for t in found]
         )
 
-    @router.post("/threads/count")
+    @router.post("/threads/count", summary="Count the threads that match")
     async def count_threads(request: Request, body: ThreadFilter) -> int:
         query = body.query(Caller.trusted(request))
         if body.values:
             return sum([1 async for _ in shapes.with_values(query, body.values)])
         return await server.database.read(search.count_threads, query)
 
-    @router.get(THREAD, response_model=ThreadReply)
+    @router.get(THREAD, summary="Get a thread and its values", response_model=ThreadReply)
     async def get_thread(request: Request, thread_id: str) -> Response:
         thread = await server.thread_for(Caller.trusted(request), thread_id)
         return json_response(await shapes.one(thread.key))
 
     @router.patch(
         THREAD,
+        summary="Change a thread's metadata",
         response_model=ThreadReply,
         responses={204: {"description": "With `Prefer: return=minimal`."}},
     )
@@ -200,7 +201,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
             return Response(status_code=204)
         return json_response(await shapes.one(thread.key))
 
-    @router.delete(THREAD, status_code=204)
+    @router.delete(THREAD, summary="Delete a thread", status_code=204)
     async def delete_thread(request: Request, thread_id: str) -> None:
         """Its runs are stopped and deleted too."""
         thread = await server.thread_for(Caller.trusted(request), thread_id)

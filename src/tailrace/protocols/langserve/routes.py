@@ -30,6 +30,17 @@ from tailrace.protocols.langserve.mistakes import ListsMistakes
 from tailrace.protocols.langserve.replies import BatchReply, InvokeReply
 from tailrace.protocols.langserve.signature import Part, Signature, validated
 
+_SUMMARIES = {
+    "invoke": "Run an agent and get its output",
+    "batch": "Run an agent on several inputs",
+    "stream": "Stream an agent's output",
+    "stream_log": "Stream a run's steps as JSON Patches",
+    "stream_events": "Stream a run's LangChain events",
+    "input_schema": "Get an agent's input schema",
+    "output_schema": "Get an agent's output schema",
+    "config_schema": "Get an agent's config schema",
+}
+
 
 class Endpoints:
     def __init__(self, server: Server) -> None:
@@ -120,9 +131,11 @@ def routes(server: Server) -> APIRouter:
     to = Endpoints(server)
 
     def add(method: str, endpoint: Any, **options: Any) -> None:
-        for prefix in "/{agent}", "/{agent}/c/{config_hash}":
-            path = f"{prefix}/{endpoint.__name__}"
-            router.add_api_route(path, endpoint, methods=[method], **options)
+        name = endpoint.__name__
+        for path in f"/{{agent}}/{name}", f"/{{agent}}/c/{{config_hash}}/{name}":
+            router.add_api_route(
+                path, endpoint, methods=[method], summary=_SUMMARIES[name], **options
+            )
 
     for whole, reply in (to.invoke, InvokeReply), (to.batch, BatchReply):
         add("POST", whole, openapi_extra=documented({}), response_model=reply)
@@ -138,7 +151,11 @@ def routes(server: Server) -> APIRouter:
     for schema in to.input_schema, to.output_schema, to.config_schema:
         add("GET", schema, response_model=Json)
     router.add_api_route(
-        "/{agent}/playground", to.playground, status_code=307, response_class=Response
+        "/{agent}/playground",
+        to.playground,
+        summary="Open an agent in the console",
+        status_code=307,
+        response_class=Response,
     )
     router.add_api_route(
         "/{agent}/c/{config_hash}/playground", to.playground, include_in_schema=False

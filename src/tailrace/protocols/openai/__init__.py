@@ -36,19 +36,20 @@ def routes(server: Server) -> APIRouter:
     def as_model(agent: Agent) -> ListedAgent:
         return ListedAgent(id=agent.name, created=started_at)
 
-    @router.get("/models")
+    @router.get("/models", summary="List agents as models")
     async def list_models(request: Request) -> AgentList:
         """The agents that the caller can chat with."""
         agents = _usable_agents(server, request)
         return AgentList(data=[as_model(agent) for agent in agents])
 
-    @router.get("/models/{model}")
+    @router.get("/models/{model}", summary="Get an agent as a model")
     async def get_model(request: Request, model: str) -> ListedAgent:
         """One agent, as a model."""
         return as_model(_agent(server, request, model))
 
     @router.post(
         "/chat/completions",
+        summary="Answer a conversation",
         response_model=ChatCompletion,
         responses=event_stream("The completion, or with `stream` its chunks."),
         openapi_extra=documented(_HEADERS),

@@ -21,12 +21,12 @@ def routes(server: Server) -> APIRouter:
     accounts = Accounts()
     server.engine.watchers.append(accounts)
 
-    @router.get("/health")
+    @router.get("/health", summary="Check that the server is up")
     async def health() -> dict[str, str]:
         """Whether the process answers. It needs no token."""
         return HEALTHY
 
-    @router.get("/ready")
+    @router.get("/ready", summary="Check that the server takes runs")
     async def ready() -> dict[str, str]:
         """Whether a new run would be taken: 503 while shutting down, or without the database."""
         if server.engine.draining:
@@ -39,7 +39,10 @@ def routes(server: Server) -> APIRouter:
         return {"status": "ready"}
 
     @router.get(
-        "/metrics", response_class=Response, responses=replies("The metrics.", "text/plain")
+        "/metrics",
+        summary="Get metrics for Prometheus",
+        response_class=Response,
+        responses=replies("The metrics.", "text/plain"),
     )
     async def metrics(request: Request) -> Response:
         """In Prometheus' text format."""

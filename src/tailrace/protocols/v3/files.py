@@ -55,14 +55,14 @@ class DeletedFile(BaseModel):
 def add_routes(router: APIRouter, server: Server) -> None:
     database = server.database
 
-    @router.post("/files")
+    @router.post("/files", summary="Upload a file")
     async def upload_file(request: Request, file: UploadFile) -> FileInfo:
         """Send it as the multipart field `file`."""
         data = await file.read(server.settings.max_file_bytes + 1)
         stored = await store_upload(server, Caller.of(request).owner, file.filename or "", data)
         return FileInfo.of(stored, request)
 
-    @router.get("/files")
+    @router.get("/files", summary="List uploads")
     async def list_files(
         request: Request,
         limit: Annotated[int, Query(ge=1, le=1000)] = 100,
@@ -73,7 +73,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
         found = await database.read(files.uploads, owner, limit=limit, offset=offset)
         return FileList(files=[FileInfo.of(file, request) for file in found])
 
-    @router.get("/files/{file_id}")
+    @router.get("/files/{file_id}", summary="Get a file's details")
     async def get_file(request: Request, file_id: str) -> FileInfo:
         """A file's name, type and size."""
         file = await database.read(files.get, Caller.trusted(request).owner, file_id)
@@ -81,6 +81,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
 
     @router.get(
         "/files/{file_id}/content",
+        summary="Download a file",
         response_class=Response,
         responses=replies("The file, as a download.", "*/*"),
     )
@@ -88,7 +89,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
         """A file's content."""
         return await file_response(server, Caller.trusted(request).owner, file_id)
 
-    @router.delete("/files/{file_id}")
+    @router.delete("/files/{file_id}", summary="Delete a file")
     async def delete_file(request: Request, file_id: str) -> DeletedFile:
         """A conversation that has the file goes on without it."""
         await database.write(files.delete, Caller.trusted(request).owner, file_id)

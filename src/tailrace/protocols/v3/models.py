@@ -50,7 +50,7 @@ class Capabilities(BaseModel):
 
 
 def add_routes(router: APIRouter, server: Server) -> None:
-    @router.get("/models")
+    @router.get("/models", summary="List the models to choose from")
     async def list_models(request: Request, agent: AgentName = None) -> ModelList:
         """The agent's own model, and each that has an alias and a key."""
         chosen = Caller.of(request).pick_agent(server.agents, agent)
@@ -62,7 +62,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
         ]
         return ModelList(default_model=models[0].id if models else None, models=models)
 
-    @router.get("/capabilities")
+    @router.get("/capabilities", summary="Get what a model can read")
     async def get_capabilities(
         request: Request, model_name: str | None = None, agent: AgentName = None
     ) -> Capabilities:
