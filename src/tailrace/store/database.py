@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import Enum, auto
 from functools import partial
+from threading import get_ident
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from sqlalchemy import Connection, Engine
@@ -63,7 +64,7 @@ class Database:
         self._readers = ThreadPoolExecutor(backend.readers, "tailrace-read")
         self._writer = ThreadPoolExecutor(1, "tailrace-write")
         self._waiting: list[tuple[Query, asyncio.Future[Any] | None]] = []
-        self._writing: Connection | None = None
+        self._kept: dict[int, Connection] = {}  # by the thread that uses it
         self._needs_sync = False
         self._committer: asyncio.Task[None] | None = None
         self._erasure: Future[None] | None = None
@@ -112,41 +113,46 @@ class Database:
             await self._committer
         self._readers.shutdown()
         self._writer.shutdown()
-        if self._writing:
-            self._writing.close()
+        for connection in self._kept.values():
+            connection.close()
         self.backend.engine.dispose()
 
-    def transaction(self, *, write: bool, long: bool = False) -> AbstractContextManager[Connection]:
+    def transaction(
+        self, *, write: bool, long: bool = False, often: bool = False
+    ) -> AbstractContextManager[Connection]:
         """A blocking transaction, for code that is not on the event loop.
 
-        One that is not `long` may be ended if it stands idle for seconds.
+        One that is not `long` may be ended if it stands idle for seconds. `often` is for a thread
+        that lasts as long as the server.
         """
-        return self._transaction(Access.WRITE if write else Access.READ, long=long)
+        return self._transaction(Access.WRITE if write else Access.READ, long=long, often=often)
 
     @contextmanager
     def _transaction(
-        self, access: Access, *, long: bool = False, own: bool = False
+        self, access: Access, *, long: bool = False, often: bool = False
     ) -> Iterator[Connection]:
-        """`own` is the writer's connection. SQLite drops one's cache whenever another writes."""
+        # Readers share PostgreSQL's few connections. SQLite's cost nothing to keep.
+        keeps = often and not (self.backend.shared and access is Access.READ)
         try:
-            if own:
-                self._writing = self._writing or self.backend.engine.connect()
-            connected = nullcontext(self._writing) if own else self.backend.engine.connect()
-            with connected as connection:
-                assert connection
-                with connection.begin():
-                    self.backend.begin(connection, access, long=long)
-                    yield connection
+            connected = nullcontext(self._own()) if keeps else self.backend.engine.connect()
+            with connected as connection, connection.begin():
+                self.backend.begin(connection, access, long=long)
+                yield connection
         except DBAPIError as error:
             if isinstance(error, OperationalError) or error.connection_invalidated:
                 raise self.backend.explain(error.orig or error) from error
             raise
 
+    def _own(self) -> Connection:
+        if (thread := get_ident()) not in self._kept:
+            self._kept[thread] = self.backend.engine.connect()
+        return self._kept[thread]
+
     def _run(self, query: Query, access: Access) -> Any:
         """Rides out a restart of the database. In a longer outage, each query fails at once."""
         while True:
             try:
-                with self._transaction(access, own=access is not Access.READ) as connection:
+                with self._transaction(access, often=True) as connection:
                     result = query(connection)
             except Disconnected:
                 self._down_since = since = self._down_since or time.monotonic()

@@ -5,8 +5,7 @@ For a statement this small, `Connection.execute` takes several times as long as 
 
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import Connection, Dialect, Select, UpdateBase
 from sqlalchemy.engine.interfaces import DBAPICursor
@@ -25,23 +24,15 @@ class Prepared:
 
     def run(self, connection: Connection, values: Values) -> int:
         """How many rows it changed."""
-        compiled = self._compiled_for(connection.dialect, values)
-        with _cursor(connection, compiled.sql) as cursor:
-            cursor.execute(compiled.sql, compiled.bind(values))
-            return cursor.rowcount
+        return self._compiled_for(connection.dialect, values).execute(connection, [values])[0]
 
     def run_many(self, connection: Connection, batch: Sequence[Values]) -> None:
         """All of the batch's values must have the same names."""
-        compiled = self._compiled_for(connection.dialect, batch[0])
-        with _cursor(connection, compiled.sql) as cursor:
-            cursor.executemany(compiled.sql, [*map(compiled.bind, batch)])
+        self._compiled_for(connection.dialect, batch[0]).execute(connection, batch)
 
     def rows(self, connection: Connection, values: Values) -> list[Any]:
         """As named tuples."""
-        compiled = self._compiled_for(connection.dialect, values)
-        with _cursor(connection, compiled.sql) as cursor:
-            cursor.execute(compiled.sql, compiled.bind(values))
-            return compiled.read(cursor)
+        return self._compiled_for(connection.dialect, values).execute(connection, [values])[1]
 
     def first(self, connection: Connection, values: Values) -> Any:
         return next(iter(self.rows(connection, values)), None)
@@ -61,7 +52,7 @@ class _Compiled:
     def __init__(self, statement: Statement, dialect: Dialect, names: list[str]) -> None:
         compiled = statement.compile(dialect=dialect, column_keys=names)
         binds = {name: bind for bind, name in compiled.bind_names.items()}
-        self.sql = compiled.string
+        self._sql = compiled.string
         self._dialect = dialect
         self._order = compiled.positiontup
         self._constants = {name: bind.value for name, bind in binds.items() if not bind.required}
@@ -74,16 +65,29 @@ class _Compiled:
         self._row: Any = namedtuple("Row", map(str, self._columns.keys()), rename=True)  # type: ignore[misc]
         self._decoders: list[tuple[int, Callable[[Any], Any]]] | None = None
 
-    def bind(self, values: Values) -> Any:
+    def execute(self, connection: Connection, batch: Sequence[Values]) -> tuple[int, list[Any]]:
+        try:
+            cursor = connection.connection.cursor()
+            if len(batch) == 1:
+                cursor.execute(self._sql, self._bind(batch[0]))
+            else:
+                cursor.executemany(self._sql, [*map(self._bind, batch)])
+            return cursor.rowcount, self._read(cursor) if self._row._fields else []
+        except connection.dialect.loaded_dbapi.Error as error:
+            raise _as_sqlalchemy_raises(error, connection, self._sql) from error
+
+    def _bind(self, values: Values) -> Any:
         bound = {**self._constants, **values}
         for name, encode in self._encoders:
             bound[name] = encode(bound[name])
         return bound if self._order is None else [bound[name] for name in self._order]
 
-    def read(self, cursor: DBAPICursor) -> list[Any]:
+    def _read(self, cursor: DBAPICursor) -> list[Any]:
         if self._decoders is None:
             self._decoders = [*self._decoders_for(cursor)]
-        rows = [*map(list, cursor.fetchall())]
+        rows: Sequence[Any] = cursor.fetchall()
+        if self._decoders:
+            rows = [*map(list, rows)]
         for position, decode in self._decoders:
             for row in rows:
                 row[position] = decode(row[position])
@@ -96,15 +100,11 @@ class _Compiled:
                 yield position, decode
 
 
-@contextmanager
-def _cursor(connection: Connection, sql: str) -> Iterator[DBAPICursor]:
-    """The driver's errors are raised as SQLAlchemy raises them."""
-    driver, dialect = connection.connection, connection.dialect
-    try:
-        yield driver.cursor()
-    except dialect.loaded_dbapi.Error as error:
-        if is_lost := dialect.is_disconnect(error, driver, None):
-            connection.invalidate(error)
-        raise DBAPIError.instance(
-            sql, None, error, dialect.loaded_dbapi.Error, connection_invalidated=is_lost
-        ) from error
+def _as_sqlalchemy_raises(error: Any, connection: Connection, sql: str) -> Exception:
+    dialect = connection.dialect
+    if is_lost := dialect.is_disconnect(error, connection.connection, None):
+        connection.invalidate(error)
+    base = dialect.loaded_dbapi.Error
+    return cast(
+        Exception, DBAPIError.instance(sql, None, error, base, connection_invalidated=is_lost)
+    )

@@ -1,5 +1,8 @@
 """The tables, for SQLite and PostgreSQL alike. Times are seconds since the epoch."""
 
+from collections.abc import Callable
+from typing import Any
+
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -24,11 +27,11 @@ class AnyText(TypeDecorator[str]):
     impl = Text
     cache_ok = True
 
-    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.replace("\x01", "\x01\x02").replace("\x00", "\x01\x03")
+    def bind_processor(self, dialect: Dialect) -> Callable[[Any], Any]:
+        return lambda text: text and text.replace("\x01", "\x01\x02").replace("\x00", "\x01\x03")
 
-    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.replace("\x01\x03", "\x00").replace("\x01\x02", "\x01")
+    def result_processor(self, dialect: Dialect, coltype: object) -> Callable[[Any], Any]:
+        return lambda text: text and text.replace("\x01\x03", "\x00").replace("\x01\x02", "\x01")
 
 
 metadata = MetaData()

@@ -37,8 +37,9 @@ class Sqlite:
     def begin(self, connection: Connection, access: Access, *, long: bool) -> None:
         run = connection.connection.cursor().execute
         try:
-            if access is not Access.READ:
+            if access is not Access.READ and connection.info.get("access") is not access:
                 run(f"PRAGMA synchronous = {'FULL' if access is Access.WRITE else 'NORMAL'}")
+                connection.info["access"] = access
             # One that takes the write lock late fails at once if another process has it.
             run("BEGIN" if access is Access.READ else "BEGIN IMMEDIATE")
         except sqlite3.OperationalError as error:

@@ -89,7 +89,7 @@ class Mirror(Watcher):
         return await asyncio.get_running_loop().run_in_executor(self._files, job, *args)
 
     def _write(self, thread: ThreadKey) -> None:
-        with self._database.transaction(write=False) as connection:
+        with self._database.transaction(write=False, often=True) as connection:
             if not (name := mirrors.file_name(connection, thread)):
                 return
             _, session = session_format.load(connection, thread)
@@ -129,10 +129,12 @@ def _draft_of(file: Path) -> Path:
 
 
 def _replace(file: Path, json: bytes) -> None:
-    if not file.parent.exists():
+    draft, text = _draft_of(file), msgspec.json.format(json, indent=2)
+    try:
+        draft.write_bytes(text)
+    except FileNotFoundError:
         file.parent.mkdir(parents=True, exist_ok=True)
-    draft = _draft_of(file)
-    draft.write_bytes(msgspec.json.format(json, indent=2))
+        draft.write_bytes(text)
     draft.replace(file)
 
 
