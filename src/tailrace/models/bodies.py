@@ -1,5 +1,6 @@
 """Spares the SDKs work on a request's body that changes nothing in it."""
 
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -14,7 +15,9 @@ def sent_as_is(arguments: Json, *names: str) -> Json:
     """
     moved = {name: arguments[name] for name in names if isinstance(arguments.get(name), list)}
     extra = moved | (arguments.get("extra_body") or {})
-    return arguments | {name: [] for name in moved} | {"extra_body": extra}
+    rest = {name: value for name, value in arguments.items() if name not in moved}
+    required: Json = {"messages": []} if "messages" in moved else {}
+    return rest | required | {"extra_body": extra}
 
 
 def encoding_quickly(client: Any) -> None:
@@ -32,3 +35,4 @@ def encoding_quickly(client: Any) -> None:
         return build_request(options, **how)
 
     client._build_request = build
+    client._prepare_url = cache(client._prepare_url)
