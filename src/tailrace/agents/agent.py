@@ -66,6 +66,10 @@ class Agent(Protocol):
     # "journal": it never repeats a side effect. "checkpoint": it may repeat its last step.
     recovery: Literal["journal", "checkpoint", "none"]
 
+    @property
+    def is_flat(self) -> bool:
+        """Whether its graph is known to have no subgraphs, and to stream nothing of its own."""
+
     async def prepare(self) -> None:
         """Called once, on the server's event loop, before the first run."""
 

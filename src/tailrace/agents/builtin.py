@@ -73,6 +73,10 @@ class BuiltinAgent:
             await warn_of_unpublished(self.resources.database, self.name, names)
 
     @property
+    def is_flat(self) -> bool:
+        return not self.sub_agents
+
+    @property
     def uses_web(self) -> bool:
         return "web" in self.config.tools
 

@@ -29,6 +29,7 @@ class GraphAgent:
     """
 
     graph: Graph
+    is_flat = False
 
     def __init__(
         self,

@@ -5,7 +5,6 @@ from itertools import takewhile
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
-from langchain_core.runnables import Runnable
 from langgraph.runtime import Runtime
 
 from tailrace.agents.attachments import has_earlier_files, with_file_contents
@@ -27,7 +26,7 @@ async def call_model(state: State, runtime: Runtime[Session]) -> Json:
     memory = Memory(state["messages"], summary)
     last_step = _steps_taken(state["messages"]) + 1 >= session.max_steps
     try:
-        answer = await _call_within_window(_prepared(session, last_step), session, memory)
+        answer = await _call_within_window(session, memory, _call_options(session, last_step))
     except ModelError as error:
         # LangGraph stores a step's error, and a provider may quote the key in it.
         message = session.scope.secrets.redact(error.message)
@@ -37,19 +36,18 @@ async def call_model(state: State, runtime: Runtime[Session]) -> Json:
     return update if memory.summary in (summary, None) else update | {"summary": memory.summary}
 
 
-def _prepared(session: Session, last_step: bool) -> Runnable[Any, AIMessage]:
+def _call_options(session: Session, last_step: bool) -> Json:
     asked, model = session.scope.options, session.model
     options = model.call_options(Tuning(asked.reasoning_effort, asked.verbosity))
     if not session.tools:
-        return model.bind(**options)
+        return options
     schemas = [tool.schema for tool in session.tools.values()]
     choice = model.no_more_tools() if last_step else None
-    return model.bind_tools(schemas, tool_choice=choice, **options)
+    bound: Any = model.bind_tools(schemas, tool_choice=choice, **options)
+    return dict(bound.kwargs)  # calling through the binding would merge the config once more
 
 
-async def _call_within_window(
-    model: Runnable[Any, AIMessage], session: Session, memory: Memory
-) -> AIMessage:
+async def _call_within_window(session: Session, memory: Memory, options: Json) -> AIMessage:
     instructions = SystemMessage("\n\n".join(session.instructions), id=None)
     if memory.overflows(session.context_window):
         await memory.shrink(session.condenser)
@@ -58,7 +56,7 @@ async def _call_within_window(
         shown = history.portable(memory.shown(), session.model_id)
         messages = await with_file_contents(shown, session, earlier_files=earlier_files)
         try:
-            return await model.ainvoke([instructions, *messages])
+            return await session.model.ainvoke([instructions, *messages], **options)
         except Exception as error:
             failure = failures.explain(error, PROVIDERS[session.model_id.provider])
         # One corrupt image, or a local model without vision, must not break every later turn.

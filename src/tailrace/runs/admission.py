@@ -226,6 +226,7 @@ class Admission:
     def _store(self, connection: Connection, run: Run) -> None:
         outbox = Outbox()
         packer = Packer(run.thread, outbox)
+        packer.pack_once(self._messages)
         run.input = run.input or encode(packer.pack(self._request.input))
         turn = {"number": run.turn, "hidden": False, "started_at": run.created_at}
         outbox.add(turns.ADD, run.thread.columns | turn | turns.contents(packer, self._messages))

@@ -40,19 +40,23 @@ async def run_graph(
     config["callbacks"] = [spans, recorder] if SPANS in wanted else [recorder]
     async with agent.context(scope) as context, graph_for_run(agent, config, context) as graph:
         results = Results(capture, wanted, graph, wrapped=wrapped)
+        # With nothing to wait for in the middle of a step, LangGraph runs it without new tasks.
+        unused = {"custom"} if agent.is_flat else set()
+        modes = {"updates", "custom", *wanted, *results.modes} - _OWN_KINDS - unused
         stream: Any = graph.astream(
             turn.input,
             config,
             context=context,
-            stream_mode=cast(Any, [*{"updates", "custom", *wanted, *results.modes} - _OWN_KINDS]),
-            subgraphs=True,
+            stream_mode=cast(Any, [*modes]),
+            subgraphs=not agent.is_flat,
             durability=None if options.stateless else "sync",
             interrupt_before=options.interrupt_before,
             interrupt_after=options.interrupt_after,
         )
         # Nothing in this loop may await: text on the fast lane would overtake these events.
         async with _released(stream) as items:
-            async for namespace, mode, data in items:
+            async for item in items:
+                namespace, mode, data = ((), item[0], item[1]) if agent.is_flat else item
                 if mode == "updates":
                     recorder.take_update(namespace, data)
                 if options.shown_state is not None:

@@ -110,7 +110,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         _keep_ids_above(loaded.saved.checkpoint["id"])
         packer, history = self.packer(thread.thread_id), loaded.channels.get("messages")
         packer.build_on(loaded.unpacker, loaded.channels, namespace)
-        if isinstance(history, LongList) and not (self._edits_in_place or namespace):
+        if isinstance(history, LongList) and self._never_edits(namespace):
             messages = loaded.saved.checkpoint["channel_values"]["messages"]
             packer.assume_unchanging(messages, loaded.unpacker.items(history))
         self._heads[thread.thread_id, namespace] = loaded.saved.checkpoint["id"], loaded.channels
@@ -195,6 +195,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
             "task_path": task_path,
         }
         for index, (channel, value) in enumerate(writes):
+            if channel == "messages" and type(value) is list and self._never_edits(namespace):
+                packer.pack_once(value)
             position = WRITES_IDX_MAP.get(channel, index)
             packed = encode(packer.pack(value, channel, namespace))
             row = task | {"position": position, "channel": channel, "value": packed}
@@ -241,6 +243,9 @@ class Checkpointer(BaseCheckpointSaver[int]):
             return asyncio.run_coroutine_threadsafe(call, self._loop).result()
         call.close()
         raise RuntimeError("An async node must call a subgraph with `await graph.ainvoke(...)`.")
+
+    def _never_edits(self, namespace: str) -> bool:
+        return not (self._edits_in_place or namespace)
 
     def _locate(self, config: RunnableConfig) -> tuple[ThreadKey, str]:
         given = config["configurable"]

@@ -139,6 +139,10 @@ class Packer:
         """Skip comparing these by content: whoever holds them never edits one in place."""
         self._unchanging = {id(v): (v, leaf) for v, leaf in zip(values, leaves, strict=True)}
 
+    def pack_once(self, values: Iterable[object]) -> None:
+        """The same, for values that are new."""
+        self._unchanging.update((id(value), (value, self._leaf(value))) for value in values)
+
     def _list(self, items: list[Leaf], name: str, namespace: str) -> Packed:
         if len(items) <= INLINE_ITEMS:
             return ShortList(items)
