@@ -10,6 +10,7 @@ from langgraph.pregel import Pregel
 
 from tailrace.errors import NotFound
 from tailrace.jsontext import Json
+from tailrace.store.histories import Histories
 from tailrace.store.journal import Journal
 from tailrace.store.statements import ThreadKey
 from tailrace.tools.redaction import redact
@@ -65,6 +66,7 @@ class Agent(Protocol):
     chats: bool  # its state has `messages`
     # "journal": it never repeats a side effect. "checkpoint": it may repeat its last step.
     recovery: Literal["journal", "checkpoint", "none"]
+    histories: Histories | None  # None if its graph may edit a message in place
 
     @property
     def is_flat(self) -> bool:

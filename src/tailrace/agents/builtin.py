@@ -18,6 +18,7 @@ from tailrace.errors import ModelError
 from tailrace.models.catalog import ModelId, parse
 from tailrace.models.pool import Models
 from tailrace.store import Database, open_database
+from tailrace.store.histories import Histories
 from tailrace.tools.outgoing import Outgoing
 from tailrace.tools.tavily import Tavily
 from tailrace.tools.toolbox import Toolbox
@@ -34,6 +35,7 @@ class Resources:
     models: Models
     tavily: Tavily
     outgoing: Outgoing = field(default_factory=Outgoing)
+    histories: Histories = field(default_factory=Histories)
     cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
 
     @staticmethod
@@ -61,6 +63,7 @@ class BuiltinAgent:
         resources.cleanup.push_async_callback(self.toolbox.close)
         self.sub_agents: list[Agent] = []
         self.resources = resources
+        self.histories: Histories | None = resources.histories
         self.graph = build_graph()
 
     def find_sub_agents(self, agents: Mapping[str, Agent]) -> None:

@@ -17,6 +17,7 @@ from tailrace.agents.factory import Factory
 from tailrace.agents.imports import showing_traceback
 from tailrace.agents.runnable import as_graph
 from tailrace.errors import ConfigError, InvalidRequest
+from tailrace.store.histories import Histories
 
 Graph = Pregel[Any, Any, Any, Any]
 
@@ -30,6 +31,7 @@ class GraphAgent:
 
     graph: Graph
     is_flat = False
+    histories: Histories | None = None
 
     def __init__(
         self,

@@ -41,7 +41,9 @@ def portable(messages: Sequence[AnyMessage], model: ModelId) -> list[AnyMessage]
     result: list[AnyMessage] = []
     used_ids: set[str] = set()
     for position, message in enumerate(messages):
-        if isinstance(message, AIMessage):
+        if type(message) is HumanMessage:  # first, since `isinstance` is slow to say no to a model
+            result.append(message)
+        elif isinstance(message, AIMessage):
             own = position > asked and message.response_metadata.get(WRITTEN_BY) == str(model)
             result += _step(message, _results(messages, position + 1), used_ids, own)
         elif isinstance(message, ChatMessage | FunctionMessage):
@@ -65,7 +67,7 @@ def _in_a_known_role(message: ChatMessage | FunctionMessage) -> AnyMessage:
 
 def _results(messages: Sequence[AnyMessage], position: int) -> dict[str, ToolMessage]:
     results = {}
-    while position < len(messages) and isinstance(message := messages[position], ToolMessage):
+    while position < len(messages) and (message := messages[position]).type == "tool":
         results[message.tool_call_id] = message
         position += 1
     return results
@@ -78,12 +80,15 @@ def _step(
     ids = [_usable_id(call["id"] or "", used_ids) for call in calls]
     if own and not message.invalid_tool_calls and ids == [call["id"] for call in calls]:
         yield message
-    elif calls or message.text.strip():
-        yield _as_text(message, ids)
+    elif (text := _text_of(message)) or calls:
+        renamed = [{**call, "id": id} for call, id in zip(calls, ids, strict=True)]
+        yield _BLANK_ANSWER.model_copy(update={"content": text, "tool_calls": renamed})
     for call, call_id in zip(calls, ids, strict=True):
         found = results.get(call["id"] or "")
         if found is None:
             yield ToolMessage(NO_RESULT, tool_call_id=call_id, status="error")
+        elif found.tool_call_id == call_id:
+            yield found
         else:
             yield found.model_copy(update={"tool_call_id": call_id})
     for broken in message.invalid_tool_calls:
@@ -96,11 +101,9 @@ def _step(
         )
 
 
-def _as_text(message: AIMessage, call_ids: list[str]) -> AIMessage:
-    text = str(message.text)
-    text = text + CUT_SHORT_NOTE * is_cut_short(message) if text.strip() else ""
-    calls = [{**call, "id": id} for call, id in zip(message.tool_calls, call_ids, strict=True)]
-    return _BLANK_ANSWER.model_copy(update={"content": text, "tool_calls": calls})
+def _text_of(message: AIMessage) -> str:
+    text = message.text
+    return f"{text}{CUT_SHORT_NOTE * is_cut_short(message)}" if text.strip() else ""
 
 
 def _usable_id(call_id: str, used: set[str]) -> str:

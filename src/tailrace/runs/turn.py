@@ -48,7 +48,7 @@ class Turn:
             outbox=writer.outbox,
             commit=writer.commit,
             write_behind=agent.recovery != "checkpoint",
-            edits_in_place=agent.recovery != "journal",
+            histories=agent.histories,
         )
         self._messages = messages_in(input) if run.attempt == 1 and input is not UNKNOWN else None
         self._checkpoint_id: str | None = None

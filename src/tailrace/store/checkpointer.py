@@ -30,6 +30,7 @@ from langgraph.checkpoint.base import id as ids
 from tailrace.store import checkpoints, schema, threads
 from tailrace.store.compression import compress
 from tailrace.store.database import Database
+from tailrace.store.histories import Histories
 from tailrace.store.outbox import Outbox, write_rows
 from tailrace.store.prepared import Prepared
 from tailrace.store.statements import ThreadKey, insert_if_absent, insert_or_replace
@@ -45,7 +46,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     """Made for one job, such as a run: it remembers what it has stored, and never forgets.
 
     Rows go to `outbox`, and `commit` empties it. With `write_behind`, a put does not wait for
-    that; a read always does. `edits_in_place` says whether the root graph may change a message
+    that; a read always does. `histories` is given if the root graph never changes a message
     of its history without replacing it.
     """
 
@@ -57,7 +58,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         outbox: Outbox | None = None,
         commit: Callable[[], Awaitable[None]] | None = None,
         write_behind: bool = False,
-        edits_in_place: bool = True,
+        histories: Histories | None = None,
     ) -> None:
         super().__init__(serde=SERIALIZER)
         self._database = database
@@ -65,7 +66,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         self._outbox = Outbox() if outbox is None else outbox
         self._commit = commit or self._commit_outbox
         self._write_behind = write_behind
-        self._edits_in_place = edits_in_place
+        self._histories = histories
         self._loop = asyncio.get_running_loop()
         self._packers: dict[str, Packer] = {}
         self._heads: dict[tuple[str, str], tuple[str, dict[str, Packed]]] = {}
@@ -102,15 +103,17 @@ class Checkpointer(BaseCheckpointSaver[int]):
             if asked_for == (thread, namespace, get_checkpoint_id(config)):
                 return saved
         await self._catch_up()
+        histories = self._histories_of(namespace)
+        known = histories.get(thread) if histories else None
         loaded = await self._database.read(
-            checkpoints.get, self.serde, thread, namespace, get_checkpoint_id(config)
+            checkpoints.get, self.serde, thread, namespace, get_checkpoint_id(config), known
         )
         if loaded is None:
             return None
         _keep_ids_above(loaded.saved.checkpoint["id"])
         packer, history = self.packer(thread.thread_id), loaded.channels.get("messages")
         packer.build_on(loaded.unpacker, loaded.channels, namespace)
-        if isinstance(history, LongList) and self._never_edits(namespace):
+        if histories and isinstance(history, LongList):
             messages = loaded.saved.checkpoint["channel_values"]["messages"]
             packer.assume_unchanging(messages, loaded.unpacker.items(history))
         self._heads[thread.thread_id, namespace] = loaded.saved.checkpoint["id"], loaded.channels
@@ -166,6 +169,10 @@ class Checkpointer(BaseCheckpointSaver[int]):
             name: head[name] if name in unchanged else packer.pack_channel(value, name, namespace)
             for name, value in checkpoint["channel_values"].items()
         }
+        histories = self._histories_of(namespace)
+        if histories and isinstance(channels.get("messages"), LongList):
+            messages = checkpoint["channel_values"]["messages"]
+            histories.keep(thread, packer.as_known(messages, "messages", namespace))
         rest = {k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}
         described = get_serializable_checkpoint_metadata(config, metadata)
         body = checkpoints.Body(
@@ -195,7 +202,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
             "task_path": task_path,
         }
         for index, (channel, value) in enumerate(writes):
-            if channel == "messages" and type(value) is list and self._never_edits(namespace):
+            if channel == "messages" and type(value) is list and self._histories_of(namespace):
                 packer.pack_once(value)
             position = WRITES_IDX_MAP.get(channel, index)
             packed = encode(packer.pack(value, channel, namespace))
@@ -244,8 +251,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
         call.close()
         raise RuntimeError("An async node must call a subgraph with `await graph.ainvoke(...)`.")
 
-    def _never_edits(self, namespace: str) -> bool:
-        return not (self._edits_in_place or namespace)
+    def _histories_of(self, namespace: str) -> Histories | None:
+        return None if namespace else self._histories
 
     def _locate(self, config: RunnableConfig) -> tuple[ThreadKey, str]:
         given = config["configurable"]

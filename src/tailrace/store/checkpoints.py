@@ -21,7 +21,7 @@ from tailrace.store.prepared import Prepared
 from tailrace.store.schema import checkpoint_writes as writes
 from tailrace.store.schema import checkpoints
 from tailrace.store.statements import ThreadKey, in_thread
-from tailrace.store.values import Packed, Unpacker, decode_packed
+from tailrace.store.values import KnownList, Packed, Unpacker, decode_packed
 
 PAGE = 200
 
@@ -65,10 +65,11 @@ def get(
     thread: ThreadKey,
     namespace: str,
     checkpoint_id: str | None,
+    known: KnownList | None,
 ) -> Loaded | None:
     where = thread.where(in_namespace=namespace, of_id=checkpoint_id)
     rows = (_BY_ID if checkpoint_id else _LATEST).rows(connection, where)
-    return _load(connection, serializer, rows)[0] if rows else None
+    return _load(connection, serializer, rows, known)[0] if rows else None
 
 
 def search(
@@ -173,14 +174,19 @@ def _decode_body(data: bytes) -> Body:
     return _decode(decompress(data))
 
 
-def _load(connection: Connection, serializer: SerializerProtocol, rows: list[Any]) -> list[Loaded]:
+def _load(
+    connection: Connection,
+    serializer: SerializerProtocol,
+    rows: list[Any],
+    known: KnownList | None = None,
+) -> list[Loaded]:
     """`rows` are of one thread and namespace, newest first."""
     thread, namespace = ThreadKey(rows[0].owner, rows[0].thread_id), rows[0].namespace
     bodies = {row.id: _decode_body(row.body) for row in rows}
     pending = _pending(connection, thread, namespace, rows[-1].id, rows[0].id)
     packed = [value for id in bodies for *_, value in pending[id]]
     packed += (value for body in bodies.values() for value in body.channels.values())
-    unpacker = Unpacker(connection, thread, packed, serializer)
+    unpacker = Unpacker(connection, thread, packed, serializer, known)
 
     def rebuild(row: Any) -> Loaded:
         body = bodies[row.id]

@@ -8,7 +8,7 @@ small tree of references, `Packed`, which goes in the row that owns it.
 from collections.abc import Iterable, Iterator, Sequence
 from hashlib import sha256
 from itertools import zip_longest
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 import msgspec
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -29,7 +29,7 @@ SERIALIZER = JsonPlusSerializer(pickle_fallback=not STRICT_MSGPACK_ENABLED)
 INLINE_BYTES = 40
 INLINE_ITEMS = 4
 ITEMS_PER_PAGE = 16
-DIGESTS_PER_QUERY = 32
+DIGESTS_PER_QUERY = 16
 
 
 class _Node(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -72,6 +72,16 @@ class ListEdit(_Node, frozen=True):
 Leaf = Inline | Blob
 Packed = Inline | Blob | ShortList | LongList | Fields
 
+
+class KnownList(NamedTuple):
+    """A long list, both as it is stored and rebuilt."""
+
+    digest: bytes
+    leaves: list[Leaf]
+    values: Sequence[Any]
+    size: int  # at least the values' bytes
+
+
 encode = msgspec.msgpack.Encoder().encode
 decode_packed = msgspec.msgpack.Decoder[Packed](Packed).decode
 _decode_inline = msgspec.msgpack.Decoder(Inline).decode
@@ -110,6 +120,7 @@ class Packer:
         self._outbox = outbox
         self._serializer = serializer
         self._stored: set[bytes] = set()
+        self._size = 0  # of all that it has packed or built on
         self._unchanging: dict[int, tuple[object, Leaf]] = {}  # by the value's identity
         self._bases: dict[tuple[str, str], tuple[bytes, list[Leaf]]] = {}
 
@@ -131,9 +142,14 @@ class Packer:
 
     def build_on(self, loaded: "Unpacker", channels: dict[str, Packed], namespace: str) -> None:
         self._stored.update(loaded.digests)
+        self._size += loaded.size
         for name, packed in channels.items():
             if isinstance(packed, LongList):
                 self._bases[namespace, name] = packed.digest, loaded.items(packed)
+
+    def as_known(self, values: Sequence[Any], name: str, namespace: str) -> KnownList:
+        """`values` is the long list that the channel was last packed with."""
+        return KnownList(*self._bases[namespace, name], tuple(values), self._size)
 
     def assume_unchanging(self, values: list[Any], leaves: list[Leaf]) -> None:
         """Skip comparing these by content: whoever holds them never edits one in place."""
@@ -182,6 +198,7 @@ class Packer:
                 kind, data = self._serializer.dumps_typed(value)
         else:
             kind, data = self._serializer.dumps_typed(value)
+        self._size += len(data)
         inline = Inline(kind, bytes(data))
         return inline if len(data) <= INLINE_BYTES else Blob(self._store(_ADD_BLOB, encode(inline)))
 
@@ -203,11 +220,14 @@ class Unpacker:
         thread: ThreadKey,
         values: Sequence[Packed],
         serializer: SerializerProtocol = SERIALIZER,
+        known: KnownList | None = None,
     ) -> None:
         self._serializer = serializer
-        self._lists: dict[bytes, list[Leaf]] = {}
+        self._lists: dict[bytes, list[Leaf]] = {known.digest: known.leaves} if known else {}
+        self._known = known
+        self.size = 0  # of all that it has rebuilt
         nodes = list(_walk(values))
-        if long_lists := [node for node in nodes if isinstance(node, LongList)]:
+        if long_lists := [n for n in nodes if type(n) is LongList and n.digest not in self._lists]:
             edits = dict(_EDITS.rows(connection, thread.where()))
             # Histories come newest first, and a newer list builds on an older one.
             for node in reversed(long_lists):
@@ -227,8 +247,12 @@ class Unpacker:
             packed = _decode_inline(decompress(self._blobs[packed.digest]))
         elif isinstance(packed, Fields):
             return {key: self.unpack(item) for key, item in packed.fields.items()}
+        elif (known := self._known) and packed == LongList(known.digest):
+            self.size += known.size
+            return [*known.values]
         elif not isinstance(packed, Inline):
             return [self.unpack(item) for item in self.items(packed)]
+        self.size += len(packed.data)
         if blank := _BLANK_MESSAGES.get(packed.kind):
             fields = self._serializer.loads_typed(("msgpack", packed.data))
             return blank.model_copy(update={name: {} for name in _DICTS} | fields)
