@@ -5,16 +5,32 @@ from contextlib import closing
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import MetaData, text
+from sqlalchemy.schema import CreateIndex, CreateTable
 
 from tailrace import Settings
 from tailrace.errors import ConfigError, NotFound
-from tailrace.store import open_database, open_file, schema, threads
+from tailrace.store import migrations, open_database, open_file, schema, threads
 from tailrace.store.threads import Thread
 
 
-def test_the_migrations_add_up_to_the_schema(database):
-    with database.transaction(write=False) as connection:
+def described(connection):
+    tables = MetaData()
+    tables.reflect(connection)
+    indexes = [index for table in tables.sorted_tables for index in table.indexes]
+    statements = [*map(CreateTable, tables.sorted_tables), *map(CreateIndex, indexes)]
+    version = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    return version, {str(each.compile(connection)) for each in statements}, tables
+
+
+def test_the_migrations_add_up_to_a_new_database(database):
+    with database.transaction(write=True, long=True) as connection:
+        *new, tables = described(connection)
+        tables.drop_all(connection)
+
+        migrations.upgrade(connection)
+
+        assert [*described(connection)[:2]] == new
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
 
 

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import sys
 import tempfile
 import threading
 from contextlib import suppress
@@ -32,6 +33,8 @@ class Job:
 
     def run(self, listener: socket.socket, *, greets: bool = True) -> None:
         gc.disable()  # until the imports are done, which it would slow by a third
+        # Importing httpx would load its own command line, and Rich and Pygments with that.
+        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
         from tailrace.cli.server import run_server
 
         run_server(load_settings(**self.options), listener, demo=self.demo, greets=greets)

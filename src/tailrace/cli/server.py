@@ -5,6 +5,7 @@ import gc
 import signal
 import socket
 import sys
+import typing
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -94,6 +95,8 @@ class _ImportFreezer:
 
 
 def _tune_process() -> None:
+    typing.clear_overloads()  # the SDKs have thousands, which only a type checker needs
+    gc.collect()
     # Collecting the start-up heap again and again stalls every stream for over 100 ms.
     gc.freeze()
     gc.enable()

@@ -72,7 +72,8 @@ class Writes:
             for item in items:
                 if isinstance(item, BaseMessage):
                     # On the graph's own object, so that it is known when it is written again.
-                    item.id = item.id or str(uuid4())
+                    if not item.id:
+                        item.id = str(uuid4())
                     yield message_chunk_to_message(item)
                 elif isinstance(item, dict | tuple | list):  # a stored tuple is a list
                     yield from self._convert(item, may_be_old=len(items) > 1)

@@ -3,15 +3,13 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from alembic import command
-from alembic.config import Config as AlembicConfig
-from alembic.util import CommandError
 from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError, DatabaseError
 
 from tailrace.config import Settings
 from tailrace.errors import ConfigError, StorageError
 from tailrace.store.database import Backend, Database
+from tailrace.store.migrations import migrate
 from tailrace.store.presence import Presence
 from tailrace.store.sqlite import Sqlite
 
@@ -65,14 +63,6 @@ def _backend(text: str, settings: Settings) -> Backend:
 
 
 def _migrate(database: Database) -> None:
-    config = AlembicConfig()
-    config.set_main_option("script_location", "tailrace.store:migrations")
     with database.transaction(write=True, long=True) as connection:
         database.backend.exclude_others(connection)
-        config.attributes["connection"] = connection
-        try:
-            command.upgrade(config, "head")
-        except CommandError as error:
-            raise ConfigError(
-                f"The database was written by a newer Tailrace ({error}). Upgrade this one."
-            ) from error
+        migrate(connection)
