@@ -17,7 +17,7 @@ from tailrace.protocols.langgraph.shapes import THREAD, checkpoint_shape, select
 from tailrace.runs.state_update import update_state
 from tailrace.runs.thread_state import ThreadState
 
-CheckpointId = Annotated[str, Field(pattern=r"^[\w-]{0,64}$")]
+CheckpointId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{0,64}$")]
 Selection = Annotated[list[str] | None, Query()]
 
 
