@@ -24,6 +24,8 @@ from tailrace.errors import ConfigError
 BACKLOG = 4096
 WATCHED = (".py", ".toml", ".env", "langgraph.json")
 RELOAD_GRACE_SECONDS = 1
+# These libraries import them if they can, and Rich, Pygments and watchfiles with them: 5 MB.
+_OTHERS_COMMAND_LINES = "httpx._main", "uvicorn.supervisors.watchfilesreload"
 
 
 @dataclass
@@ -33,8 +35,8 @@ class Job:
 
     def run(self, listener: socket.socket, *, greets: bool = True) -> None:
         gc.disable()  # until the imports are done, which it would slow by a third
-        # Importing httpx would load its own command line, and Rich and Pygments with that.
-        sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
+        for name in _OTHERS_COMMAND_LINES:
+            sys.modules.setdefault(name, None)  # type: ignore[arg-type]
         from tailrace.cli.server import run_server
 
         run_server(load_settings(**self.options), listener, demo=self.demo, greets=greets)

@@ -96,6 +96,7 @@ class _ImportFreezer:
 
 def _tune_process() -> None:
     typing.clear_overloads()  # the SDKs have thousands, which only a type checker needs
+    sys.path_importer_cache.clear()
     gc.collect()
     # Collecting the start-up heap again and again stalls every stream for over 100 ms.
     gc.freeze()

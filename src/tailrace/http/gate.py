@@ -58,7 +58,6 @@ class Gate:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        scope["tailrace.send"] = send
         scope["tailrace.token_watch"] = self._auth.token_watch
         request, path = Request(scope), route_path(scope)
         media_type = request.headers.get("content-type", "").partition(";")[0]
@@ -71,9 +70,11 @@ class Gate:
             return await self._ask_for_token(request, error)(scope, receive, send)
         except TailraceError as error:
             return await self._errors.respond(request, error)(scope, receive, send)
+        scope["tailrace.send"] = send
         try:
             return await self._app(scope, body.receive, send)
         finally:
+            del scope["tailrace.send"]  # a cycle, which would keep the request until a collection
             body.release()
 
     def _ask_for_token(self, request: Request, error: Unauthorized) -> Response:

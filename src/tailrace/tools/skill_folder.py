@@ -4,8 +4,6 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import yaml
-
 from tailrace.config.file import SKILL_NAME, SKILL_NAME_RULE
 from tailrace.errors import ConfigError
 from tailrace.jsontext import well_formed
@@ -58,6 +56,8 @@ def _parse(main: Path) -> SkillFolder:
 
 
 def _fields(main: Path, front_matter: str) -> dict[str, str]:
+    import yaml
+
     try:
         # This loader builds no objects, and leaves `no` and `2024` as text.
         fields = yaml.load(front_matter.replace("\xa0", " "), yaml.BaseLoader)

@@ -34,6 +34,20 @@ _SEARCH_FILTERS: Json = {
 }
 
 
+def _object(required: Json, optional: Json) -> Json:
+    return {"type": "object", "properties": required | optional, "required": [*required]}
+
+
+_SEARCH_PARAMETERS = _object(
+    {"query": {"type": "string", "description": "A few keywords."}}, _SEARCH_FILTERS
+)
+_EXTRACT_PARAMETERS = _object({"urls": _STRINGS}, {})
+_CRAWL_PARAMETERS = _object(
+    {"url": {"type": "string"}},
+    {"instructions": {"type": "string", "description": "What to look for."}},
+)
+
+
 @dataclass
 class Web:
     tavily: Tavily
@@ -42,27 +56,25 @@ class Web:
     summarise: Callable[[str], Awaitable[str]]
 
     def tools(self) -> list[Tool]:
-        query = {"query": {"type": "string", "description": "A few keywords."}}
-        looking_for = {"instructions": {"type": "string", "description": "What to look for."}}
         return [
             Tool(
                 SEARCH,
                 "Search the web. Gives the address and an excerpt of each page found.",
-                _object(query, _SEARCH_FILTERS),
+                _SEARCH_PARAMETERS,
                 self.search,
                 idempotent=True,
             ),
             Tool(
                 EXTRACT,
                 "Read web pages whose addresses you have. Gives what they say about the question.",
-                _object({"urls": _STRINGS}, {}),
+                _EXTRACT_PARAMETERS,
                 self.extract,
                 idempotent=True,
             ),
             Tool(
                 CRAWL,
                 "Read a site, starting at one address and following its links. Slow.",
-                _object({"url": {"type": "string"}}, looking_for),
+                _CRAWL_PARAMETERS,
                 self.crawl,
                 idempotent=True,
             ),
@@ -106,10 +118,6 @@ class Web:
             "favicons": [page["favicon"] for page in pages if page.get("favicon")],
         }
         return dumps(result | {"failed": failed} if failed else result).decode()
-
-
-def _object(required: Json, optional: Json) -> Json:
-    return {"type": "object", "properties": required | optional, "required": [*required]}
 
 
 def _required(arguments: Json, name: str) -> object:
