@@ -93,16 +93,20 @@ async def filtered(
             if delta is None or delta[0] != held.slot:
                 passing += held.release()
                 held.slot, held.frame = delta and delta[0], frame
-                # The SDK must see the first frame, which names the message, and the first piece
-                # of a call's arguments, which names the call.
-                if delta is None or not opened or delta[0][0] == "arguments":
+                # The SDK must see the first frame, which names the message.
+                if delta is None or not opened:
                     passing.append(frame)
                     opened = opened or b"data:" in frame
                     continue
+                # This one names the call. Given its arguments in two parts, LangChain would go
+                # through the second a character at a time, since that is not valid JSON.
+                if delta[0][0] == "arguments":
+                    passing.append(held.frame_with(""))
             if passing:
                 yield _joined(passing)
-            held.pieces.append(delta[1])
-            hear(delta[0][0], delta[1])
+            if text := delta[1]:
+                held.pieces.append(text)
+                hear(delta[0][0], text)
         if passing:
             yield _joined(passing)
     yield _joined(held.release()) + b"".join(unfinished)
@@ -115,13 +119,16 @@ class _Held:
         self.pieces: list[str] = []
 
     def release(self) -> list[bytes]:
-        if not (self.slot and self.pieces):
-            return []
+        text = "".join(self.pieces)
+        self.pieces.clear()
+        return [self.frame_with(text)] if text else []
+
+    def frame_with(self, text: str) -> bytes:
+        assert self.slot
         head, _, data = self.frame.partition(b"data:")
         document = msgspec.json.decode(data)
-        replace_at(document, self.slot[1], "".join(self.pieces))
-        self.pieces.clear()
-        return [head + b"data: " + msgspec.json.encode(document)]
+        replace_at(document, self.slot[1], text)
+        return head + b"data: " + msgspec.json.encode(document)
 
 
 def _joined(frames: list[bytes]) -> bytes:
