@@ -15,6 +15,7 @@ from tailrace.store import files
 from tailrace.store.files import File
 
 REFERENCE = "attachment"
+_SLICE_BYTES = 3 * 2**18
 # What the blocks that hold a file themselves are called, and a type that stands for each.
 _INLINE = {"image": IMAGES[0], "image_url": IMAGES[0], "file": PDF, "document": PDF}
 
@@ -33,7 +34,7 @@ def inline(file: File, data: bytes) -> Json:
     if file.media_type in TEXTS:
         return _text(f'<file name="{escape(file.name)}">\n{data.decode("utf-8-sig")}\n</file>')
     family = file.media_type.partition("/")[0]
-    block = {"base64": b64encode(data).decode(), "mime_type": file.media_type}
+    block = {"base64": _base64(data), "mime_type": file.media_type}
     if family in ("image", "audio", "video"):
         return {"type": family} | block
     return {"type": "file", "filename": file.name} | block
@@ -93,6 +94,12 @@ def _resolved(
         return message.model_copy(update={"content": content})
 
     return [rewritten(m) if m.type == "human" and any(_files_in(m)) else m for m in messages]
+
+
+def _base64(data: bytes) -> str:
+    """In slices, between which other threads get the interpreter."""
+    whole, starts = memoryview(data), range(0, len(data), _SLICE_BYTES)
+    return "".join([b64encode(whole[start : start + _SLICE_BYTES]).decode() for start in starts])
 
 
 def _questions(messages: Sequence[AnyMessage]) -> list[AnyMessage]:

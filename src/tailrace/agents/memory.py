@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NotRequired, TypedDict
 
-from langchain_core.messages import AIMessage, AnyMessage, HumanMessage
+from langchain_core.messages import AnyMessage, HumanMessage
 from langgraph.graph import MessagesState
 
 from tailrace.agents import prompts
@@ -13,6 +13,7 @@ from tailrace.jsontext import dumps, plain
 FULL_AT = 0.8  # of the context window
 KEPT_SHARE = 0.25  # of the messages, by size, when the rest are summarised
 BYTES_PER_TOKEN = 3
+TOKENS_PER_MESSAGE = 2
 
 
 class Summary(TypedDict):
@@ -76,11 +77,14 @@ def _cut(messages: Sequence[AnyMessage]) -> int:
 
 def _line(message: AnyMessage) -> str:
     line = f"{message.type}: {message.text}"
-    if isinstance(message, AIMessage) and message.tool_calls:
+    if message.type == "ai" and message.tool_calls:
         line += f"\ncalls: {dumps(plain(message.tool_calls)).decode()}"
     return line
 
 
 def _tokens(message: AnyMessage) -> int:
     """A cautious guess. If it is too low, the provider's refusal starts a summary instead."""
-    return len(_line(message).encode(errors="replace")) // BYTES_PER_TOKEN
+    is_plain = type(message.content) is str and not (message.type == "ai" and message.tool_calls)
+    text = str(message.content) if is_plain else _line(message)
+    size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+    return size // BYTES_PER_TOKEN + TOKENS_PER_MESSAGE

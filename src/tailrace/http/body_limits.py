@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
+from starlette.requests import Request
 from starlette.types import Message, Receive
 
 from tailrace.config import Settings
@@ -14,6 +15,12 @@ LARGEST_BODIES_AT_ONCE = 8
 LONGEST_NUMBER = 32
 STALL_SECONDS = 60
 NOT_UTF_8 = "The body is not UTF-8 text. Send JSON in UTF-8."
+
+
+def has_large_body(request: Request) -> bool:
+    """Once it has been read: whether work on all of it would hold up other users."""
+    body: LimitedBody = request.scope["tailrace.body"]
+    return body.is_large
 
 
 class ValueCounter:
@@ -62,6 +69,10 @@ class LimitedBody:
         self._size = 0
         self._held = 0
         self._is_whole = False
+
+    @property
+    def is_large(self) -> bool:
+        return self._held > 0
 
     async def receive(self) -> Message:
         if self._is_whole:

@@ -16,6 +16,7 @@ _FILE_TYPES = (
     *("image_url", "input_image", "input_file", "input_audio"),  # OpenAI
     *("document", "binary", "attachment"),  # Anthropic, AG-UI, Tailrace's own stored messages
 )
+_SLICE = 2**18
 _NESTED = ("source", "file", "image_url", "input_audio")
 
 
@@ -53,9 +54,7 @@ def parse_parts(content: object, where: str) -> list[Part]:
 def parse_url(url: str, where: str, name: str = "") -> Linked | Enclosed:
     if url[:5].lower() != "data:":
         return Linked(url, name)
-    header, _, payload = url.partition(",")
-    is_base64 = header.lower().endswith(";base64")
-    return Enclosed(payload, partial(_base64, where) if is_base64 else _unquoted, name)
+    return Enclosed(url, partial(_data_url, where), name)
 
 
 def _part(part: object, where: str) -> Part:
@@ -94,13 +93,28 @@ def _file(part: Json, where: str) -> Uploaded | Linked | Enclosed:
     raise Unprocessable(f"`{where}` needs a `file_id`, a `url`, or the content in `base64`.")
 
 
+def _data_url(where: str, url: str) -> bytes:
+    start = url.find(",") + 1 or len(url)
+    is_base64 = url[:start].lower().endswith(";base64,")
+    return _base64(where, url, start) if is_base64 else _unquoted(url[start:])
+
+
 def _unquoted(text: str) -> bytes:
     """In pieces that cut no escape: at once, it would take 50 times the memory of the text."""
     return b"".join(map(unquote_to_bytes, re.findall(r"(?s).{1,65536}[^%]*", text)))
 
 
-def _base64(where: str, text: str) -> bytes:
+def _base64(where: str, text: str, start: int = 0) -> bytes:
+    """In slices, between which other threads get the interpreter."""
+    decoded, rest = [], ""
     try:
-        return b64decode(squashed(text), validate=True)
+        for position in range(start, len(text), _SLICE):
+            piece = rest + squashed(text[position : position + _SLICE])
+            whole = max(len(piece) - 1, 0) // 4 * 4
+            if "=" in piece[:whole]:
+                raise ValueError
+            decoded.append(b64decode(piece[:whole], validate=True))
+            rest = piece[whole:]
+        return b"".join([*decoded, b64decode(rest, validate=True)])
     except ValueError:
         raise Unprocessable(f"`{where}` is not valid base64.") from None

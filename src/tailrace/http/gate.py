@@ -70,11 +70,12 @@ class Gate:
             return await self._ask_for_token(request, error)(scope, receive, send)
         except TailraceError as error:
             return await self._errors.respond(request, error)(scope, receive, send)
-        scope["tailrace.send"] = send
+        scope["tailrace.send"], scope["tailrace.body"] = send, body
         try:
             return await self._app(scope, body.receive, send)
         finally:
-            del scope["tailrace.send"]  # a cycle, which would keep the request until a collection
+            # They are cycles, which would keep the request until a collection.
+            del scope["tailrace.send"], scope["tailrace.body"]
             body.release()
 
     def _ask_for_token(self, request: Request, error: Unauthorized) -> Response:

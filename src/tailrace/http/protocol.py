@@ -11,6 +11,7 @@ from tailrace.agents.agent import Agents
 from tailrace.agents.builtin import Resources
 from tailrace.config import Settings
 from tailrace.http.auth import Auth
+from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
 from tailrace.http.encoder import Encoder
 from tailrace.http.errors import ErrorBody
@@ -57,6 +58,7 @@ class Server:
             run.options = replace(run.options, shown_state=keys)
         apply_headers(request, run)
         run.files = RequestFiles.of(request).take()
+        run.is_large = has_large_body(request)
         run.file_quota = self.settings.max_owner_file_bytes
 
     async def start(self, request: Request, run: RunRequest) -> Reader:

@@ -142,4 +142,4 @@ def _as_inline(connection: Connection, attachments: list[_Attachment]) -> list[J
 
 
 def _is_blank(part: Part) -> bool:
-    return isinstance(part, str) and not part.strip()
+    return isinstance(part, str) and (not part or part.isspace())

@@ -13,6 +13,7 @@ from sqlalchemy import Connection
 from tailrace.agents.agent import Agents, Secrets
 from tailrace.config import Settings
 from tailrace.errors import Expired, StorageError, Unavailable
+from tailrace.pacing import aside_if
 from tailrace.runs import endings
 from tailrace.runs.admission import Admission
 from tailrace.runs.execution import Execution
@@ -55,16 +56,9 @@ class Engine:
             raise Unavailable("The server is at its limit of live runs. Try again.", retry_after=2)
         agent = self.agents.get(request.agent)
         model = agent.model_for(request.options.agent, request.secrets)
-        admission = Admission(
-            request,
-            model,
-            self.worker,
-            self.settings.max_queued_runs,
-            self._is_stopping,
-            self.database.backend.exclude_others,
-        )
         self._admitting += 1
         try:
+            admission = await aside_if(request.is_large, self._admission, request, model)
             admitted = await self.database.write_unsynced(admission.decide)
             if admitted.seems_missed and not await self.was_missed(admitted.run):
                 admitted = await self.database.write_unsynced(admission.decide)
@@ -164,6 +158,16 @@ class Engine:
         if agent is None:
             execution.stop(endings.AGENT_GONE)
         return execution
+
+    def _admission(self, request: RunRequest, model: str | None) -> Admission:
+        return Admission(
+            request,
+            model,
+            self.worker,
+            self.settings.max_queued_runs,
+            self._is_stopping,
+            self.database.backend.exclude_others,
+        )
 
     async def _see_through(self, execution: Execution) -> None:
         run_id = execution.run.id

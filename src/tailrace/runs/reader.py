@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from tailrace.errors import StorageError
 from tailrace.events import Event, Failure, RunFinished, Usage
+from tailrace.pacing import give_way
 from tailrace.runs import endings
 from tailrace.runs.audience import PRESENCE_SECONDS
 from tailrace.runs.execution import Execution
@@ -17,7 +18,6 @@ from tailrace.store import Database, logs, runs
 from tailrace.store.runs import Run
 
 EVENTS_PER_READ = 256
-LOOP_PASSES_PER_TOKEN = 3  # from the provider's socket to the client's
 _EXPIRED = Failure("log_expired", "The run's log has expired.")
 
 
@@ -103,8 +103,7 @@ class Reader:
     async def _give_way(self) -> None:
         """Readers that are behind never wait for events, so they take turns, after live tokens."""
         async with self._catching_up:
-            for _ in range(LOOP_PASSES_PER_TOKEN):
-                await asyncio.sleep(0)
+            await give_way()
 
     def _attach(self) -> bool:
         if live := self._find_live(self.run.id):

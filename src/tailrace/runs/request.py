@@ -57,6 +57,7 @@ class RunRequest:
     # New files that the input refers to. They are stored with the run, and so not if it is refused.
     files: list[tuple[File, bytes]] = field(default_factory=list)
     file_quota: int = 0  # bytes that the owner's files may take, with these
+    is_large: bool = False  # going through its input takes a while
     strategy: Strategy = "wait"
     idempotency_key: str | None = None
     same_content_is_retry: bool = True

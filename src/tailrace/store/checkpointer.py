@@ -165,14 +165,17 @@ class Checkpointer(BaseCheckpointSaver[int]):
         parent_id, packer = get_checkpoint_id(config), self.packer(thread.thread_id)
         head_id, head = self._heads.get((thread.thread_id, namespace), (None, {}))
         unchanged = head.keys() - new_versions.keys() if head_id == parent_id else set()
-        channels = {
-            name: head[name] if name in unchanged else packer.pack_channel(value, name, namespace)
-            for name, value in checkpoint["channel_values"].items()
-        }
-        histories = self._histories_of(namespace)
+        values, histories = checkpoint["channel_values"], self._histories_of(namespace)
+        changed = [value for name, value in values.items() if name not in unchanged]
+        async with packer.packed_ahead(changed, once=histories is not None):
+            channels = {
+                name: head[name]
+                if name in unchanged
+                else packer.pack_channel(value, name, namespace)
+                for name, value in values.items()
+            }
         if histories and isinstance(channels.get("messages"), LongList):
-            messages = checkpoint["channel_values"]["messages"]
-            histories.keep(thread, packer.as_known(messages, "messages", namespace))
+            histories.keep(thread, packer.as_known(values["messages"], "messages", namespace))
         rest = {k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}
         described = get_serializable_checkpoint_metadata(config, metadata)
         body = checkpoints.Body(
@@ -201,13 +204,13 @@ class Checkpointer(BaseCheckpointSaver[int]):
             "task_id": task_id,
             "task_path": task_path,
         }
-        for index, (channel, value) in enumerate(writes):
-            if channel == "messages" and type(value) is list and self._histories_of(namespace):
-                packer.pack_once(value)
-            position = WRITES_IDX_MAP.get(channel, index)
-            packed = encode(packer.pack(value, channel, namespace))
-            row = task | {"position": position, "channel": channel, "value": packed}
-            self._outbox.add(_REPLACE_WRITE if position < 0 else _ADD_WRITE, row)
+        once = self._histories_of(namespace) is not None
+        async with packer.packed_ahead((value for _, value in writes), once=once):
+            for index, (channel, value) in enumerate(writes):
+                position = WRITES_IDX_MAP.get(channel, index)
+                packed = encode(packer.pack(value, channel, namespace))
+                row = task | {"position": position, "channel": channel, "value": packed}
+                self._outbox.add(_REPLACE_WRITE if position < 0 else _ADD_WRITE, row)
         if not self._write_behind:
             await self._commit()
 

@@ -29,7 +29,8 @@ class Outbox:
 
     def peek(self) -> tuple[list[Row], int]:
         """The waiting rows, and the receipt to confirm once they are committed."""
-        return self._rows.copy(), self._confirmed + len(self._rows)
+        rows = self._rows.copy()
+        return rows, self._confirmed + len(rows)
 
     def confirm(self, receipt: int) -> None:
         if receipt > self._confirmed:

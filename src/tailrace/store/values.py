@@ -5,7 +5,8 @@ A long list is stored as its difference from an earlier list. What is left of a 
 small tree of references, `Packed`, which goes in the row that owns it.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager
 from hashlib import sha256
 from itertools import zip_longest
 from typing import Any, NamedTuple, TypeGuard
@@ -17,6 +18,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from sqlalchemy import Connection, bindparam, select
 
+from tailrace.pacing import MANY_MESSAGES, aside_if
 from tailrace.store.compression import compress, decompress
 from tailrace.store.outbox import Outbox
 from tailrace.store.prepared import Prepared
@@ -29,6 +31,7 @@ SERIALIZER = JsonPlusSerializer(pickle_fallback=not STRICT_MSGPACK_ENABLED)
 INLINE_BYTES = 40
 INLINE_ITEMS = 4
 ITEMS_PER_PAGE = 16
+BULKY_CHARACTERS = 500_000
 DIGESTS_PER_QUERY = 16
 
 
@@ -128,7 +131,7 @@ class Packer:
         """A long list is compared with the last channel value of the same `name`."""
         if type(value) is dict and _is_container(value):
             return Fields({key: self.pack(item, key, namespace) for key, item in value.items()})
-        if type(value) is list and value and not isinstance(value[0], int | float):
+        if type(value) is list and value and not _holds_numbers(value):
             return self._list([self._leaf(item) for item in value], name, namespace)
         return self._leaf(value)
 
@@ -157,7 +160,27 @@ class Packer:
 
     def pack_once(self, values: Iterable[object]) -> None:
         """The same, for values that are new."""
-        self._unchanging.update((id(value), (value, self._leaf(value))) for value in values)
+        self._unchanging |= self._leaves(values)
+
+    @asynccontextmanager
+    async def packed_ahead(self, values: Iterable[object], *, once: bool) -> AsyncIterator[None]:
+        """Packs the items of lists, in a thread if that is long. Within, pack without awaiting.
+
+        `once` is for messages that nobody will edit in place, other than to give one an id.
+        """
+        new = [item for item in _items_in(values) if id(item) not in self._unchanging]
+        is_long = len(new) > MANY_MESSAGES or any(map(_is_bulky, new))
+        ahead = await aside_if(is_long, self._leaves, new)
+        self._unchanging |= ahead
+        try:
+            yield
+        finally:
+            for item in new:
+                if not (once and _is_plain_message(item) and item.id):
+                    self._unchanging.pop(id(item), None)
+
+    def _leaves(self, values: Iterable[object]) -> dict[int, tuple[object, Leaf]]:
+        return {id(value): (value, self._leaf(value)) for value in values}
 
     def _list(self, items: list[Leaf], name: str, namespace: str) -> Packed:
         if len(items) <= INLINE_ITEMS:
@@ -205,9 +228,9 @@ class Packer:
     def _store(self, statement: Prepared, data: bytes) -> bytes:
         digest = sha256(data).digest()[:16]
         if digest not in self._stored:
-            self._stored.add(digest)
             row = {"digest": digest, "data": compress(data) if statement is _ADD_BLOB else data}
             self._outbox.add(statement, self._thread.columns | row)
+            self._stored.add(digest)  # last, or another thread's row could be stored ahead of it
         return digest
 
 
@@ -287,6 +310,31 @@ def _is_plain_message(value: object) -> TypeGuard[BaseMessage]:
 def _is_container(value: dict[Any, Any]) -> bool:
     holds = any(isinstance(item, list | dict | BaseMessage) for item in value.values())
     return holds and all(type(key) is str and key.isprintable() for key in value)
+
+
+def _items_in(values: Iterable[object]) -> Iterator[object]:
+    for value in values:
+        if type(value) is dict and _is_container(value):
+            yield from _items_in(value.values())
+        elif type(value) is list and value and not _holds_numbers(value):
+            yield from value
+
+
+def _is_bulky(value: object) -> bool:
+    """A message with a very long text, or with a file inside."""
+    if not _is_plain_message(value):
+        return False
+    parts: list[Any] = [value.content]
+    for part in parts:
+        if type(part) is not str:
+            parts += part if type(part) is list else part.values() if type(part) is dict else ()
+        elif len(part) > BULKY_CHARACTERS:
+            return True
+    return False
+
+
+def _holds_numbers(values: list[Any]) -> bool:
+    return isinstance(values[0], int | float)
 
 
 def _walk(values: Iterable[Packed]) -> Iterator[Packed]:

@@ -2,10 +2,13 @@
 
 from fastapi import APIRouter, Request, Response
 
+from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
 from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Protocol, Server
+from tailrace.http.route import Route
+from tailrace.pacing import aside_if
 from tailrace.protocols.ag_ui import state
 from tailrace.protocols.ag_ui.encoder import NAME, AgUiEncoder
 from tailrace.protocols.ag_ui.request import RunAgentInput
@@ -15,6 +18,7 @@ from tailrace.runs.request import RunOptions
 
 def routes(server: Server) -> APIRouter:
     router = APIRouter(
+        route_class=Route,
         prefix="/ag-ui",
         tags=["AG-UI"],
         default_response_class=Response,
@@ -31,7 +35,8 @@ def routes(server: Server) -> APIRouter:
         """Run the agent, as a stream of AG-UI events."""
         caller = Caller.of(request)
         chosen = caller.pick_chat_agent(server.agents, agent)
-        chat, shown = body.chat(), state.shown_keys(chosen, caller.shown_state(chosen))
+        chat = await aside_if(has_large_body(request), body.chat)
+        shown = state.shown_keys(chosen, caller.shown_state(chosen))
         chat.state = state.writable(chosen, body.state)
         options = RunOptions(
             on_disconnect="cancel",  # `abortRun` only disconnects

@@ -3,10 +3,13 @@
 from fastapi import APIRouter, Request, Response
 
 from tailrace.events import Event
+from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
 from tailrace.http.openapi import Responses, event_stream
 from tailrace.http.protocol import Protocol, Server
+from tailrace.http.route import Route
+from tailrace.pacing import aside_if
 from tailrace.protocols.ai_sdk.encoder import NAME, UIMessageEncoder
 from tailrace.protocols.ai_sdk.request import UIChatRequest
 from tailrace.protocols.resent import reconcile
@@ -19,7 +22,9 @@ _STREAM_OR_NOTHING: Responses = _STREAM | {204: {"description": "There is nothin
 
 
 def routes(server: Server) -> APIRouter:
-    router = APIRouter(prefix="/ai-sdk", tags=["AI SDK"], default_response_class=Response)
+    router = APIRouter(
+        route_class=Route, prefix="/ai-sdk", tags=["AI SDK"], default_response_class=Response
+    )
 
     @router.post(
         "", summary="Stream an answer to a chat", openapi_extra=documented({}), responses=_STREAM
@@ -34,7 +39,8 @@ def routes(server: Server) -> APIRouter:
         """Answer a `useChat` request, as a UI message stream."""
         chosen = Caller.of(request).pick_chat_agent(server.agents, agent)
         options = RunOptions(view=body.view())
-        return await reconcile.stream(server, request, chosen, body.chat(), options)
+        sent = await aside_if(has_large_body(request), body.chat)
+        return await reconcile.stream(server, request, chosen, sent, options)
 
     @router.get("/{chat_id}/stream", summary="Resume a chat's answer", responses=_STREAM_OR_NOTHING)
     @router.get(

@@ -3,6 +3,7 @@
 from fastapi import APIRouter
 
 from tailrace.http.protocol import Protocol, Server
+from tailrace.http.route import Route
 from tailrace.protocols.chatagents import sessions, stream_agent
 from tailrace.protocols.chatagents.encoder import NAME, StreamAgentEncoder
 from tailrace.protocols.chatagents.mirror import Mirror
@@ -15,7 +16,7 @@ def routes(server: Server) -> APIRouter:
         mirror = Mirror(server.database, server.settings.data / "sessions")
         mirror.import_once()
         server.engine.watchers.append(mirror)
-    router = APIRouter(tags=["ChatAgents"])
+    router = APIRouter(route_class=Route, tags=["ChatAgents"])
     stream_agent.add_route(router, server)
     sessions.add_routes(router, server, mirror)
     return router

@@ -14,12 +14,14 @@ from sqlalchemy import Connection
 from tailrace.agents.agent import AgentOptions
 from tailrace.agents.builtin import BuiltinAgent
 from tailrace.errors import Conflict, InvalidRequest
+from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
 from tailrace.http.protocol import Server
 from tailrace.http.user_message import user_message
+from tailrace.pacing import MANY_MESSAGES, aside_if, paced
 from tailrace.protocols.client_messages import with_parsed_messages
 from tailrace.protocols.langgraph.encoder import NAME
-from tailrace.protocols.langgraph.history import may_repeat, news_in
+from tailrace.protocols.langgraph.history import News, may_repeat, news_in
 from tailrace.protocols.langgraph.run_body import RunBody
 from tailrace.protocols.langgraph.view import CAPTURED_MODES, INSPECTING_MODES, View
 from tailrace.protocols.langserve.signature import BuiltinChoices, validated
@@ -60,7 +62,7 @@ class Decoder:
             agent=self._agent.name,
             protocol=NAME,
             thread_id=None if self._is_new else self._thread.thread_id,
-            input=body.command.for_graph() if body.command else with_parsed_messages(body.input),
+            input=await aside_if(has_large_body(self._request), self._input),
             options=self._options(delivery),
             metadata=body.metadata,
             strategy=body.multitask_strategy or "wait",
@@ -76,6 +78,10 @@ class Decoder:
         elif self._adds_messages:
             await self._take_messages(run, base)
         return run
+
+    def _input(self) -> Any:
+        body = self._body
+        return body.command.for_graph() if body.command else with_parsed_messages(body.input)
 
     @property
     def _adds_messages(self) -> bool:
@@ -156,7 +162,7 @@ class Decoder:
         if self._caller.shared and [m.type for m in messages[-1:]] != ["human"]:
             raise InvalidRequest("With this token, the last message must be the user's.")
         if base is not None:
-            messages = news_in(messages, base, seen=set()).messages
+            messages = (await self._news_in(messages, base, set())).messages
         elif may_repeat(messages) and not self._is_new:
             messages = await self._without_repeats(run, messages)
         if isinstance(self._agent, BuiltinAgent):
@@ -179,10 +185,16 @@ class Decoder:
         transcript, own = await self._server.database.read(_transcript, self._thread)
         stored = [message for turn in transcript for message in turn.messages]
         seen = {m.id for turn in transcript if turn.number in own for m in turn.messages}
-        kept, new = news_in(sent, stored, seen)
+        kept, new = await self._news_in(sent, stored, seen)
         fork_from, held = fork_point(transcript, kept)
         run.options = replace(run.options, fork_from=fork_from)
         return [*stored[held:kept], *new]
+
+    async def _news_in(
+        self, sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str | None]
+    ) -> News:
+        is_long = len(stored) > MANY_MESSAGES or has_large_body(self._request)
+        return await aside_if(is_long, news_in, sent, stored, seen)
 
     async def _fit_for_model(
         self, messages: list[BaseMessage], model: str | None
@@ -194,7 +206,7 @@ class Decoder:
             )
         # The thread that is kept after a threadless run has no id yet to store files under.
         thread_id = None if self._is_new else self._thread.thread_id
-        for message in messages:
+        async for message in paced(messages):
             if message.type == "human":
                 made = await user_message(
                     self._server,

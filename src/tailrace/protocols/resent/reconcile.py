@@ -14,9 +14,11 @@ from tailrace.agents.builtin import BuiltinAgent
 from tailrace.agents.report import describe
 from tailrace.config.file import LOAD_SKILL
 from tailrace.errors import Conflict, Forbidden
+from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
 from tailrace.http.protocol import Server
 from tailrace.http.stream import RunStream
+from tailrace.pacing import MANY_MESSAGES, aside_if, paced
 from tailrace.protocols.resent.alignment import Alignment, align, fork_point
 from tailrace.protocols.resent.chat import Chat, ClientTool, kind_of
 from tailrace.protocols.resent.questions import Questions
@@ -47,7 +49,7 @@ async def start(
     server: Server, request: Request, agent: Agent, chat: Chat, options: RunOptions
 ) -> tuple[Reader, Run]:
     """The reader of the run that answers `chat`, and that run with this request's view."""
-    chat.check()
+    await aside_if(has_large_body(request), chat.check)
     chat.tools = _usable(chat.tools, agent)
     decision = await _Reconciler(server, request, agent, chat, options).decide()
     if isinstance(decision, Run):
@@ -88,7 +90,10 @@ class _Reconciler:
                 f"This conversation belongs to the agent {last.agent!r}. Use a new id for it."
             )
         transcript = [message for turn in self._turns for message in turn.messages]
-        found = align(chat, transcript) if chat.exchanges else Alignment(len(transcript), 0)
+        found = Alignment(len(transcript), 0)
+        if chat.exchanges:
+            is_long = len(transcript) > MANY_MESSAGES or has_large_body(self._http)
+            found = await aside_if(is_long, align, chat, transcript)
         if last and self._is_about_last_turn(found, transcript):
             if last.status == "waiting" and (answers := self._answers_to(last)):
                 return self._resume(last, answers)
@@ -152,7 +157,7 @@ class _Reconciler:
         if found.kept == 0:
             messages += self._opening()
         questions = Questions(self._server, self._http, self._agent, chat, transcript[: found.kept])
-        for exchange in chat.exchanges[found.known :]:
+        async for exchange in paced(chat.exchanges[found.known :]):
             if not exchange.is_empty:
                 messages.append(await questions.make(exchange))
             # After the last question, anything but a tool's result is an answer to be replaced.

@@ -1,0 +1,32 @@
+"""Long work for one user must not hold up the others' tokens."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+LOOP_PASSES_PER_TOKEN = 3  # from the provider's socket to the client's
+SLICE_SECONDS = 0.005
+MANY_MESSAGES = 200  # a few milliseconds of work
+
+
+async def give_way() -> None:
+    for _ in range(LOOP_PASSES_PER_TOKEN):
+        await asyncio.sleep(0)
+
+
+async def paced(items: Iterable[T]) -> AsyncIterator[T]:
+    """For a loop that may be long, and that would otherwise never wait."""
+    pause_at = time.perf_counter() + SLICE_SECONDS
+    for item in items:
+        yield item
+        if time.perf_counter() > pause_at:
+            await give_way()
+            pause_at = time.perf_counter() + SLICE_SECONDS
+
+
+async def aside_if(is_long: bool, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """In a thread, which the loop can interrupt. Short work is not worth the trip."""
+    return await asyncio.to_thread(work, *args, **kwargs) if is_long else work(*args, **kwargs)
