@@ -14,8 +14,9 @@ from sqlalchemy import func, select
 from tailrace.store import schema
 from tailrace.store.checkpointer import Checkpointer
 from tailrace.store.outbox import Outbox, write_rows
+from tailrace.store.packer import Packer
 from tailrace.store.statements import ThreadKey
-from tailrace.store.values import Packer, Unpacker
+from tailrace.store.unpacker import Unpacker
 from tests.support.server import new_id
 
 

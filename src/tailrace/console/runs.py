@@ -17,7 +17,7 @@ from tailrace.http.protocol import Server
 from tailrace.jsontext import Json
 from tailrace.store import logs, runs, usage
 from tailrace.store.runs import Run, Status
-from tailrace.store.values import load_value
+from tailrace.store.unpacker import load_value
 
 RUNS_SHOWN = 50
 STATUSES = ("running", "queued", *get_args(Outcome))

@@ -15,7 +15,7 @@ from tailrace.jsontext import Json
 from tailrace.runs.request import RunOptions, RunRequest
 from tailrace.store import runs
 from tailrace.store.runs import Run
-from tailrace.store.values import load_value
+from tailrace.store.unpacker import load_value
 
 _DECIDED = "That has been decided already, or a newer message has denied it."
 

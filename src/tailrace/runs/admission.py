@@ -15,8 +15,9 @@ from tailrace.jsontext import plain
 from tailrace.runs.request import RunRequest, messages_in
 from tailrace.store import checkpoints, files, runs, threads, turns
 from tailrace.store.outbox import Outbox, write_rows
+from tailrace.store.packer import Packer
 from tailrace.store.runs import Run, Stop
-from tailrace.store.values import Packer, encode
+from tailrace.store.values import encode
 
 _STOPS: dict[str, Stop] = {"interrupt": "keep", "rollback": "rollback"}
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from tailrace.events import Detail, Event, Namespace
 from tailrace.jsontext import dumps, plain
-from tailrace.store.values import Packer, encode, is_stored_whole
+from tailrace.store.packer import Packer
+from tailrace.store.values import encode, is_stored_whole
 
 # A smaller value takes less room in the compressed log than as a row of its own.
 PACKED_FROM_BYTES = 1500

@@ -29,10 +29,10 @@ from tailrace.runs.thread_state import ThreadState
 from tailrace.store import Database, checkpoints, logs, runs, threads, turns
 from tailrace.store.checkpointer import Checkpointer
 from tailrace.store.outbox import Outbox, Row, write_rows
+from tailrace.store.packer import Packer
 from tailrace.store.runs import Run
 from tailrace.store.statements import ThreadKey
 from tailrace.store.threads import Thread
-from tailrace.store.values import Packer
 
 STATE_UPDATE = "state_update"  # the `protocol` of an update's record
 Supersteps = Sequence[Sequence[StateUpdate]]

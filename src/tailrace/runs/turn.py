@@ -22,7 +22,7 @@ from tailrace.runs.writer import RunLost, RunWriter
 from tailrace.store import checkpoints, turns
 from tailrace.store.checkpointer import Checkpointer
 from tailrace.store.runs import Run
-from tailrace.store.values import load_value
+from tailrace.store.unpacker import load_value
 
 UNKNOWN: Any = object()
 

@@ -32,9 +32,10 @@ from tailrace.store.compression import compress
 from tailrace.store.database import Database
 from tailrace.store.histories import Histories
 from tailrace.store.outbox import Outbox, write_rows
+from tailrace.store.packer import Packer
 from tailrace.store.prepared import Prepared
 from tailrace.store.statements import ThreadKey, insert_if_absent, insert_or_replace
-from tailrace.store.values import SERIALIZER, LongList, Packed, Packer, encode
+from tailrace.store.values import SERIALIZER, LongList, Packed, encode
 
 T = TypeVar("T")
 _PUT_CHECKPOINT = Prepared(insert_or_replace(schema.checkpoints))

@@ -21,7 +21,8 @@ from tailrace.store.prepared import Prepared
 from tailrace.store.schema import checkpoint_writes as writes
 from tailrace.store.schema import checkpoints
 from tailrace.store.statements import ThreadKey, in_thread
-from tailrace.store.values import KnownList, Packed, Unpacker, decode_packed
+from tailrace.store.unpacker import Unpacker
+from tailrace.store.values import KnownList, Packed, decode_packed
 
 PAGE = 200
 

@@ -15,7 +15,8 @@ from tailrace.store.prepared import Prepared
 from tailrace.store.runs import Run
 from tailrace.store.schema import log_pages, runs
 from tailrace.store.statements import insert_if_absent
-from tailrace.store.values import Unpacker, decode_packed
+from tailrace.store.unpacker import Unpacker
+from tailrace.store.values import decode_packed
 
 EVENTS_PER_PAGE = 1000
 EXPIRIES_PER_COMMIT = 200

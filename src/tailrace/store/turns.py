@@ -11,11 +11,13 @@ from sqlalchemy import Connection, bindparam, delete, func, select, update
 
 from tailrace.store import runs, threads
 from tailrace.store.outbox import Outbox, write_rows
+from tailrace.store.packer import Packer
 from tailrace.store.prepared import Prepared
 from tailrace.store.schema import turns
 from tailrace.store.statements import ThreadKey, in_thread, insert_if_absent
 from tailrace.store.threads import Thread
-from tailrace.store.values import Packer, Unpacker, decode_packed, encode
+from tailrace.store.unpacker import Unpacker
+from tailrace.store.values import decode_packed, encode
 
 
 @dataclass
