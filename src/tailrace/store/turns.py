@@ -1,6 +1,6 @@
 """A thread's transcript. It is kept apart from the graph's state, which a graph may trim."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -58,12 +58,17 @@ def contents(packer: Packer, messages: Sequence[BaseMessage]) -> dict[str, Any]:
 
 def transcript(connection: Connection, thread: ThreadKey) -> list[Turn]:
     """The turns of the branch that the thread is on."""
-    return _load(connection, thread, _SHOWN.rows(connection, thread.where()))
+    return load(connection, thread, shown(connection, thread))
+
+
+def shown(connection: Connection, thread: ThreadKey) -> list[Hashable]:
+    """Those turns as they are stored. Two that are equal have the same content."""
+    return _SHOWN.rows(connection, thread.where())
 
 
 def find(connection: Connection, thread: ThreadKey, number: int) -> Turn | None:
     rows = _FIND.rows(connection, thread.where(of_number=number))
-    return _load(connection, thread, rows)[0] if rows else None
+    return load(connection, thread, rows)[0] if rows else None
 
 
 def next_number(connection: Connection, thread: ThreadKey) -> int:
@@ -99,7 +104,7 @@ def show_branch(connection: Connection, thread: ThreadKey, lineage: set[str], be
             UPDATE.run(connection, thread.where(of_number=number, hidden=not hidden))
 
 
-def _load(connection: Connection, thread: ThreadKey, rows: Sequence[Any]) -> list[Turn]:
+def load(connection: Connection, thread: ThreadKey, rows: Sequence[Any]) -> list[Turn]:
     packed = [decode_packed(row.messages) for row in rows]
     unpack = Unpacker(connection, thread, packed).unpack
     return [

@@ -9,10 +9,12 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from hashlib import sha256
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+from cachetools import LRUCache
 from pydantic import ValidationError
 from sqlalchemy import Connection
 
@@ -22,13 +24,16 @@ from tailrace.protocols.chatagents import session_format
 from tailrace.protocols.chatagents.encoder import NAME
 from tailrace.runs.request import check_id
 from tailrace.runs.watcher import Watcher
-from tailrace.store import Database, mirrors, turns
+from tailrace.store import Database, mirrors, threads, turns
 from tailrace.store.runs import Run
 from tailrace.store.statements import ThreadKey
 from tailrace.store.tokens import DEFAULT_OWNER
 
 T = TypeVar("T")
 IMPORTED = "sessions imported"
+# A long thread's file is written again after each turn, mostly from memory.
+REMEMBERED_FROM_TURNS = 10
+REMEMBERED_BYTES = 2 * 2**20
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,119}")
 # ChatAgents' list of sessions, and what Windows takes for devices.
 _RESERVED_NAME = re.compile(r"index|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -44,6 +49,9 @@ class Mirror(Watcher):
         self._due: set[str] = set()  # runs of other protocols, on threads that have a file
         # One at a time, each reading the database afresh, so that the latest state always wins.
         self._files = ThreadPoolExecutor(1, "tailrace-mirror")
+        self._recent: LRUCache[ThreadKey, tuple[session_format.Entries, int]] = LRUCache(
+            REMEMBERED_BYTES, itemgetter(1)
+        )
 
     def run_ending(self, connection: Connection, run: Run) -> None:
         if run.protocol == NAME:
@@ -92,10 +100,16 @@ class Mirror(Watcher):
         with self._database.transaction(write=False, often=True) as connection:
             if not (name := mirrors.file_name(connection, thread)):
                 return
-            _, session = session_format.load(connection, thread)
-        _replace(self._folder_of(thread) / name, msgspec.json.encode(session))
+            known, _ = self._recent.pop(thread, ({}, 0))
+            stored = threads.get(connection, thread)
+            entries = session_format.entries(connection, thread, known)
+        json = msgspec.json.encode(session_format.as_session(stored, entries))
+        if len(entries) >= REMEMBERED_FROM_TURNS and len(json) <= REMEMBERED_BYTES:
+            self._recent[thread] = entries, len(json)
+        _replace(self._folder_of(thread) / name, json)
 
     def _remove(self, thread: ThreadKey, name: str | None) -> None:
+        self._recent.pop(thread, None)
         if name:
             file = self._folder_of(thread) / name
             file.unlink(missing_ok=True)

@@ -1,6 +1,6 @@
 """ChatAgents' form of a conversation, in its API and in its files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from datetime import datetime
 from typing import Annotated, Literal
 
@@ -16,6 +16,7 @@ from tailrace.store.statements import ThreadKey
 from tailrace.store.threads import Thread
 from tailrace.store.turns import Turn
 
+Entries = dict[Hashable, list[Json]]  # a session's messages, by their stored turn
 # OpenAPI's `date-time` has a zone.
 LocalTime = Annotated[datetime, WithJsonSchema({"type": "string", "format": "date-time-local"})]
 
@@ -47,9 +48,22 @@ def heading(thread: Thread) -> Json:
 
 def load(connection: Connection, key: ThreadKey) -> tuple[Thread, Json]:
     thread = threads.get(connection, key)
-    exchanges = (each for turn in turns.transcript(connection, key) for each in turn.exchanges())
-    messages = [entry for exchange in exchanges for entry in _entries(exchange)]
-    return thread, heading(thread) | {"messages": messages}
+    return thread, as_session(thread, entries(connection, key, {}))
+
+
+def as_session(thread: Thread, by_turn: Entries) -> Json:
+    return heading(thread) | {"messages": [entry for each in by_turn.values() for entry in each]}
+
+
+def entries(connection: Connection, key: ThreadKey, known: Entries) -> Entries:
+    """A turn that is `known` from an earlier call is not read again."""
+    shown = turns.shown(connection, key)
+    new = [row for row in shown if row not in known]
+    made = {
+        row: [entry for exchange in turn.exchanges() for entry in _entries(exchange)]
+        for row, turn in zip(new, turns.load(connection, key, new), strict=True)
+    }
+    return {row: made[row] if row in made else known[row] for row in shown}
 
 
 def as_conversation(session: Session, owner: str) -> tuple[Thread, list[Turn]]:

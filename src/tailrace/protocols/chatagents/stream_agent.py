@@ -62,7 +62,7 @@ def add_route(router: APIRouter, server: Server) -> None:
             agent=agent.name,
             protocol=NAME,
             thread_id=body.thread_id,
-            input={"messages": [HumanMessage(body.input)]},
+            input={"messages": [HumanMessage(body.input, id=None)]},
             options=RunOptions(agent=options),
         )
         try:
