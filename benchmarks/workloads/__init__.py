@@ -15,6 +15,7 @@ class Workload(NamedTuple):
 
 WORKLOADS = {
     "long-thread": Workload(threads.long_thread, 100),
+    "resent-history": Workload(threads.resent_history, 100),
     "thread-list": Workload(threads.thread_list, 100),
     "busy-list": Workload(threads.list_while_streaming, 20),
     "delete-thread": Workload(threads.delete_thread, 5),

@@ -5,9 +5,9 @@ from contextlib import AsyncExitStack
 
 from benchmarks.client import Client, check, read_answer
 from benchmarks.meter import Meter
-from benchmarks.wires import new_id
+from benchmarks.wires import Json, new_id
 from benchmarks.workloads.turns import SHORT, prose
-from tailrace.testing import Reply
+from tailrace.testing import Reply, script
 
 LATE_TURNS = 5
 
@@ -31,6 +31,19 @@ async def long_thread(client: Client, meter: Meter, turns: int) -> None:
     check("Whether the page has the answer", reply.answer.strip() in page, True)
     async with meter.step(f"delete {turns:,} turns"):
         await _delete(client, thread)
+
+
+async def resent_history(client: Client, meter: Meter, turns: int) -> None:
+    """A client that keeps the conversation, and sends all of it each time."""
+    thread, history = new_id(), list[Json]()
+    for number in range(turns):
+        history.append({"role": "user", "content": f"Question {number}"})
+        history.append({"role": "assistant", "content": Reply(tokens=50).answer})
+    for label in "the first time", "again":
+        history.append({"role": "user", "content": script(SHORT, text=new_id())})
+        async with meter.step(f"{turns:,} turns in one request, {label}"):
+            await client.ask(SHORT, wire="openai", thread=thread, fields={"messages": history})
+        history.append({"role": "assistant", "content": SHORT.answer})
 
 
 async def delete_thread(client: Client, meter: Meter, turns: int) -> None:

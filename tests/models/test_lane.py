@@ -1,6 +1,7 @@
 """The lane must change nothing but cost, however the network cuts a stream."""
 
 import asyncio
+import json
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -19,6 +20,7 @@ from tailrace.models.anthropic import Anthropic
 from tailrace.models.groq import Groq
 from tailrace.models.openai import Compatible, OpenAI
 from tailrace.runs.log import Log
+from tailrace.runs.model_call import ModelCall
 from tailrace.runs.recorder import Recorder
 from tailrace.testing import Call, Reply, script
 
@@ -177,6 +179,22 @@ def test_the_lane_takes_the_tokens_off_the_slow_path(compare, dialect):
     _, _, chunks_saved = compare(dialect, [], script(Reply(tokens=100)))
 
     assert chunks_saved >= 98
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_langchain_gets_a_calls_arguments_as_whole_json(compare, dialect, monkeypatch):
+    """It parses any other piece a character at a time, which holds up every stream."""
+    pieces, take_chunk = [], ModelCall.take_chunk
+
+    def noting(call, chunk):
+        pieces.extend(piece["args"] for piece in chunk.tool_call_chunks if piece["args"])
+        take_chunk(call, chunk)
+
+    monkeypatch.setattr(ModelCall, "take_chunk", noting)
+
+    compare(dialect, [], script(Reply(calls=[Call("look", query="word " * 50)])))
+
+    assert json.loads(pieces[-1]) == {"query": "word " * 50}
 
 
 def test_a_lone_surrogate_from_the_provider_is_logged_as_a_replacement(compare, sim):

@@ -87,6 +87,19 @@ async def test_an_edit_that_reuses_an_id_leaves_history_intact(database, thread)
     assert firsts == ["Hi!!!!", "Hi!!!", "Hi!!", "Hi!"]
 
 
+@pytest.mark.parametrize("texts", [["Hi"] * 300, ["Hi", "x" * 600_000]], ids=["many", "large"])
+async def test_a_message_that_is_packed_in_a_thread_may_be_edited_in_place(database, thread, texts):
+    def edit(state):
+        state["messages"][0].content = "Edited"
+        return {"messages": [AIMessage("Done")]}
+
+    await graph_of(edit, database).ainvoke({"messages": texts}, on(thread), durability="sync")
+
+    history = graph_of(edit, database).aget_state_history(on(thread))
+    states = [[m.content for m in state.values["messages"]] async for state in history]
+    assert states == [["Edited", *texts[1:], "Done"], texts, []]
+
+
 async def test_forks_keep_their_own_values(database, thread):
     class Tally(TypedDict):
         words: Annotated[list[str], operator.add]
