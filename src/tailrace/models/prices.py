@@ -3,11 +3,25 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import cache
+from importlib.util import find_spec, module_from_spec
 
-from genai_prices.data_snapshot import get_snapshot
+from genai_prices.data_snapshot import DataSnapshot, get_snapshot
 from genai_prices.types import TieredPrices
 
 from tailrace.events import ModelCalled
+from tailrace.models.catalog import PROVIDERS
+
+
+@cache
+def own_price_lists() -> DataSnapshot:
+    """Those of the providers that Tailrace calls itself. All the lists together take 7 MB."""
+    spec = find_spec("genai_prices.data")
+    assert spec and spec.loader
+    spec.loader.exec_module(data := module_from_spec(spec))  # an import would keep it
+    return DataSnapshot(
+        [each for each in data.providers if each.id in PROVIDERS], from_auto_update=False
+    )
 
 
 def cost_of(calls: Iterable[ModelCalled]) -> float | None:
@@ -21,7 +35,8 @@ def cost_of(calls: Iterable[ModelCalled]) -> float | None:
 def _cost(call: ModelCalled) -> float:
     """`calc_price` gives the same sum, but checks the whole price list again at every call."""
     provider, _, name = call.model.partition(":")
-    _, model = get_snapshot().find_provider_model(name, None, provider, None)
+    lists = own_price_lists() if provider in PROVIDERS else get_snapshot()
+    _, model = lists.find_provider_model(name, None, provider, None)
     prices, used = vars(model.get_prices(datetime.now(UTC))), call.usage
 
     def rate(name: str, otherwise: float = 0) -> float:

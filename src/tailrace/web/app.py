@@ -7,7 +7,6 @@ from functools import partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from genai_prices.data_snapshot import get_snapshot
 
 from tailrace.agents.agent import Agents
 from tailrace.agents.builtin import BuiltinAgent, Resources
@@ -19,6 +18,7 @@ from tailrace.http.errors import ErrorResponder
 from tailrace.http.gate import guarded
 from tailrace.http.openapi import error_replies
 from tailrace.http.protocol import Server
+from tailrace.models.prices import own_price_lists
 from tailrace.runs.engine import Engine
 from tailrace.runs.upkeep import Upkeep
 from tailrace.store import presence_for
@@ -84,7 +84,7 @@ def _built_in(agents: Agents) -> list[BuiltinAgent]:
 
 def _import_providers(server: Server) -> None:
     """Now, so that the first run does not wait for an SDK or the prices to load."""
-    get_snapshot()
+    own_price_lists()
     for agent in _built_in(server.agents):
         with suppress(ModelError):
             server.resources.models.provider(agent.model_id().provider)
