@@ -1,6 +1,7 @@
 """What all pages share: their headers, their links, and how they tell of an error."""
 
 import asyncio
+from collections.abc import Callable, Coroutine
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlencode
@@ -8,11 +9,11 @@ from urllib.parse import urlencode
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
+from fastapi.routing import APIRoute
 
 from tailrace.console.templating import render
 from tailrace.errors import InvalidRequest, TailraceError
 from tailrace.http.errors import describe_mistakes, status_of
-from tailrace.http.route import Handler, Route
 from tailrace.jsontext import well_formed
 
 HEADERS = {
@@ -56,10 +57,10 @@ def page_router() -> APIRouter:
     return APIRouter(route_class=_PageRoute, include_in_schema=False)
 
 
-class _PageRoute(Route):
+class _PageRoute(APIRoute):
     """A browser gets an error as a page. A script gets the usual JSON."""
 
-    def get_route_handler(self) -> Handler:
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
 
         async def explaining(request: Request) -> Response:

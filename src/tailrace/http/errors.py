@@ -68,6 +68,12 @@ def describe_mistakes(mistakes: Iterable[Mapping[str, Any]]) -> str:
     return " ".join(dict.fromkeys(map(describe, islice(mistakes, MAX_MISTAKES))))
 
 
+def unwrapped(error: Exception) -> Exception:
+    """FastAPI wraps whatever goes wrong while it reads a body."""
+    cause = error.__cause__ if isinstance(error, HTTPException) else None
+    return cause if isinstance(cause, TailraceError | RequestValidationError) else error
+
+
 class ErrorResponder:
     def __init__(self, bodies: Mapping[str, ErrorBody]) -> None:
         """`bodies` has the shapes other than `detail_body`, by the path that they serve under."""
@@ -85,14 +91,11 @@ class ErrorResponder:
 
     def install(self, app: FastAPI) -> None:
         async def handle(request: Request, error: Exception) -> Response:
-            if isinstance(error, TailraceError):
+            if isinstance(error := unwrapped(error), TailraceError):
                 return self.respond(request, error)
             if isinstance(error, RequestValidationError):
                 return self.respond(request, Unprocessable(describe_mistakes(error.errors())))
             if isinstance(error, HTTPException):
-                # FastAPI wraps whatever goes wrong while it reads a body.
-                if isinstance(error.__cause__, TailraceError):
-                    return self.respond(request, error.__cause__)
                 code = "not_found" if error.status_code == 404 else "invalid_request"
                 message = _UNREADABLE.get(type(error.__cause__), error.detail)
                 response = self.respond(

@@ -8,7 +8,6 @@ from tailrace.http.bodies import Body
 from tailrace.http.caller import Caller
 from tailrace.http.headers import KEY_HEADERS, documented
 from tailrace.http.protocol import Protocol, Server
-from tailrace.http.route import Route
 from tailrace.jsontext import Json
 from tailrace.protocols.overrides import Overrides
 from tailrace.protocols.runs_api import RunInfo
@@ -29,7 +28,7 @@ class Approval(Body):
 
 
 def routes(server: Server) -> APIRouter:
-    router = APIRouter(route_class=Route, tags=["Runs"])
+    router = APIRouter(tags=["Runs"])
 
     @router.post(
         "/api/runs/{run_id}/approve",

@@ -16,6 +16,7 @@ from tailrace.errors import ModelError
 from tailrace.http.auth import Auth
 from tailrace.http.errors import ErrorResponder
 from tailrace.http.gate import guarded
+from tailrace.http.large_bodies import read_large_bodies_aside
 from tailrace.http.openapi import error_replies
 from tailrace.http.protocol import Server
 from tailrace.models.prices import own_price_lists
@@ -71,7 +72,8 @@ def _assemble(settings: Settings, graphs: Mapping[str, object] | None) -> FastAP
     )
     app.state.server = server
     for protocol in PROTOCOLS:
-        app.include_router(protocol.routes(server), responses=error_replies(protocol.error_model))
+        read_large_bodies_aside(router := protocol.routes(server))
+        app.include_router(router, responses=error_replies(protocol.error_model))
     errors = ErrorResponder({p: b for each in PROTOCOLS for p, b in each.error_bodies.items()})
     errors.install(app)
     app.add_middleware(guarded, settings, server.auth, errors, PUBLIC_PATHS)

@@ -7,7 +7,6 @@ from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
 from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Protocol, Server
-from tailrace.http.route import Route
 from tailrace.pacing import aside_if
 from tailrace.protocols.ag_ui import state
 from tailrace.protocols.ag_ui.encoder import NAME, AgUiEncoder
@@ -18,7 +17,6 @@ from tailrace.runs.request import RunOptions
 
 def routes(server: Server) -> APIRouter:
     router = APIRouter(
-        route_class=Route,
         prefix="/ag-ui",
         tags=["AG-UI"],
         default_response_class=Response,

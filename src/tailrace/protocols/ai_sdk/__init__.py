@@ -8,7 +8,6 @@ from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
 from tailrace.http.openapi import Responses, event_stream
 from tailrace.http.protocol import Protocol, Server
-from tailrace.http.route import Route
 from tailrace.pacing import aside_if
 from tailrace.protocols.ai_sdk.encoder import NAME, UIMessageEncoder
 from tailrace.protocols.ai_sdk.request import UIChatRequest
@@ -22,9 +21,7 @@ _STREAM_OR_NOTHING: Responses = _STREAM | {204: {"description": "There is nothin
 
 
 def routes(server: Server) -> APIRouter:
-    router = APIRouter(
-        route_class=Route, prefix="/ai-sdk", tags=["AI SDK"], default_response_class=Response
-    )
+    router = APIRouter(prefix="/ai-sdk", tags=["AI SDK"], default_response_class=Response)
 
     @router.post(
         "", summary="Stream an answer to a chat", openapi_extra=documented({}), responses=_STREAM

@@ -3,7 +3,6 @@
 from fastapi import APIRouter
 
 from tailrace.http.protocol import Protocol, Server
-from tailrace.http.route import Route
 from tailrace.protocols.chatagents import sessions, stream_agent
 from tailrace.protocols.chatagents.encoder import NAME, StreamAgentEncoder
 from tailrace.protocols.chatagents.mirror import Mirror
@@ -16,7 +15,7 @@ def routes(server: Server) -> APIRouter:
         mirror = Mirror(server.database, server.settings.data / "sessions")
         mirror.import_once()
         server.engine.watchers.append(mirror)
-    router = APIRouter(route_class=Route, tags=["ChatAgents"])
+    router = APIRouter(tags=["ChatAgents"])
     stream_agent.add_route(router, server)
     sessions.add_routes(router, server, mirror)
     return router

@@ -3,14 +3,13 @@
 from fastapi import APIRouter
 
 from tailrace.http.protocol import Protocol, Server
-from tailrace.http.route import Route
 from tailrace.protocols.langgraph import assistants, runs, state, threads, unsupported
 from tailrace.protocols.langgraph.encoder import NAME, StreamEncoder
 from tailrace.runs.state_update import STATE_UPDATE
 
 
 def routes(server: Server) -> APIRouter:
-    router = APIRouter(route_class=Route, tags=["LangGraph SDK"])
+    router = APIRouter(tags=["LangGraph SDK"])
     # A thread's id may hold a slash, so a path's longer forms must be tried first.
     runs.add_starting_routes(router, server)
     unsupported.add_routes(router)

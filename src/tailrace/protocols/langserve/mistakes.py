@@ -1,29 +1,32 @@
 """Errors as LangServe's clients read them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from typing import Any
 
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
 
 from tailrace.events import ApprovalRequested, RunFinished
 from tailrace.http.bodies import json_response
-from tailrace.http.errors import MAX_MISTAKES, NOT_AN_OBJECT, Unprocessable
-from tailrace.http.route import Handler, Route
+from tailrace.http.errors import MAX_MISTAKES, NOT_AN_OBJECT, Unprocessable, unwrapped
 from tailrace.jsontext import Json, plain
 
 
-class ListsMistakes(Route):
+class ListsMistakes(APIRoute):
     """A route whose 422 has FastAPI's list as its `detail`, less any quote of the input."""
 
-    def get_route_handler(self) -> Handler:
-        handler = super().get_route_handler()
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handler: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
 
         async def handle(request: Request) -> Response:
             try:
                 return await handler(request)
-            except RequestValidationError as error:
-                return _listing(error.errors()[:MAX_MISTAKES])
+            except (HTTPException, RequestValidationError) as error:
+                if not isinstance(invalid := unwrapped(error), RequestValidationError):
+                    raise
+                return _listing(invalid.errors()[:MAX_MISTAKES])
             except Unprocessable as error:
                 return _listing([{"type": "value_error", "loc": ["body"], "msg": error.message}])
 

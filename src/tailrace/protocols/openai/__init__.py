@@ -14,7 +14,6 @@ from tailrace.http.disconnect import unless_client_leaves
 from tailrace.http.headers import documented, header_in
 from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Protocol, Server
-from tailrace.http.route import Route
 from tailrace.pacing import aside_if
 from tailrace.protocols.openai.encoder import NAME, ChunkEncoder, completion, error_body
 from tailrace.protocols.openai.replies import AgentList, ChatCompletion, ListedAgent, OpenAiError
@@ -33,7 +32,7 @@ _HEADERS = {THREAD_HEADER: "Keeps the conversation under this id. Without it, no
 
 
 def routes(server: Server) -> APIRouter:
-    router = APIRouter(route_class=Route, prefix="/v1", tags=["OpenAI"])
+    router = APIRouter(prefix="/v1", tags=["OpenAI"])
     started_at = int(time.time())
 
     def as_model(agent: Agent) -> ListedAgent:

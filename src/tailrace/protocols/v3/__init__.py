@@ -3,13 +3,12 @@
 from fastapi import APIRouter
 
 from tailrace.http.protocol import Protocol, Server
-from tailrace.http.route import Route
 from tailrace.protocols.v3 import files, models, stream
 from tailrace.protocols.v3.encoder import NAME, V3Encoder
 
 
 def routes(server: Server) -> APIRouter:
-    router = APIRouter(route_class=Route, prefix="/v3/agent", tags=["v3"])
+    router = APIRouter(prefix="/v3/agent", tags=["v3"])
     for part in stream, models, files:
         part.add_routes(router, server)
     return router
