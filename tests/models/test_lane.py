@@ -7,7 +7,6 @@ from itertools import pairwise
 from pathlib import Path
 
 import httpx
-import httpx2
 import pytest
 from aiohttp import web
 from hypothesis import HealthCheck, given, settings
@@ -66,8 +65,6 @@ class Relay:
         await web.TCPSite(self.runner, "127.0.0.1", 0).start()
         url = f"http://127.0.0.1:{self.runner.addresses[0][1]}"
         self.providers = {name: make(url + path) for name, (make, _, path) in DIALECTS.items()}
-        for provider in self.providers.values():
-            provider._http.event_hooks["response"] = [self._cut, lane.divert]
         self.upstream = httpx.AsyncClient(base_url=self.sim.url)
 
     async def close(self):
@@ -95,30 +92,20 @@ class Relay:
             response.enable_compression(web.ContentCoding.gzip)
         return response
 
-    async def _cut(self, response):
-        response.stream = Cut(response.stream, self.cuts)
-
-
-class Cut(httpx.AsyncByteStream, httpx2.AsyncByteStream):
-    """Cuts on the client's side, because a socket would join the pieces again."""
-
-    def __init__(self, whole, cuts):
-        self.whole, self.cuts = whole, cuts
-
-    async def __aiter__(self):
-        data = b"".join([chunk async for chunk in self.whole])
+    async def cut(self, whole):
+        """On the client's side, because a socket would join the pieces again."""
+        data = b"".join([chunk async for chunk in whole])
         offsets = sorted({0, len(data), *(cut % len(data) for cut in self.cuts if data)})
         for start, stop in pairwise(offsets):
             yield data[start:stop]
 
-    async def aclose(self):
-        await self.whole.aclose()
-
 
 @pytest.fixture(scope="module")
 def compare(sim):
-    with asyncio.Runner() as runner:
+    with asyncio.Runner() as runner, pytest.MonkeyPatch.context() as patch:
         runner.run((relay := Relay(sim)).start())
+        diverted = lane.diverted
+        patch.setattr(lane, "diverted", lambda chunks: diverted(relay.cut(chunks)))
 
         def compare(dialect, cuts, prompt="Hi", stream=None, line_end=b"\n", gzip=False):
             relay.stream, relay.cuts, relay.gzip = stream, [], gzip

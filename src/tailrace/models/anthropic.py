@@ -3,14 +3,14 @@
 import re
 from typing import Any
 
-import anthropic
 import httpx2
 from langchain_anthropic import ChatAnthropic
 
 from tailrace.jsontext import Json
 from tailrace.models import dialects
-from tailrace.models.base import LaneModel, Tuning, model_defaults, pool_options
+from tailrace.models.base import LaneModel, Tuning, model_defaults
 from tailrace.models.bodies import encoding_quickly, sent_as_is
+from tailrace.models.http_client import http_client
 
 # From 5.5 on, a thinking block is refused if anything before it has changed: the date in the
 # prompt, a summary, the tools. This asks for such a block to be dropped instead.
@@ -47,10 +47,10 @@ class Claude(LaneModel, ChatAnthropic):
 class Anthropic:
     def __init__(self, base_url: str | None) -> None:
         self._base_url = base_url or "https://api.anthropic.com"
-        self._http = anthropic.DefaultAioHttpClient(**pool_options(httpx2))
+        self._http = http_client(httpx2)
 
     def model(self, name: str, key: str, **options: Any) -> LaneModel:
-        defaults: Json = model_defaults(name, key, self._base_url, self._http, httpx2) | {
+        defaults: Json = model_defaults(name, key, self._base_url, self._http) | {
             "stream_chunk_timeout": None,
         }
         model = Claude(**defaults | options)

@@ -92,33 +92,18 @@ class Provider(Protocol):
     async def close(self) -> None: ...
 
 
-def pool_options(httpx: Any) -> Json:
-    """For an SDK's aiohttp client; `httpx` is the module that the SDK is built on."""
-    return {
-        # To aiohttp, 0 is no limit. The engine bounds the number of runs.
-        "limits": httpx.Limits(max_connections=0, keepalive_expiry=30),
-        "timeout": _timeout(httpx),
-        "event_hooks": {"response": [lane.divert]},
-    }
-
-
-def model_defaults(name: str, key: str, base_url: str, pool: Any, httpx: Any) -> Json:
+def model_defaults(name: str, key: str, base_url: str, pool: Any) -> Json:
     """What every provider's model is built with. The retries are `LaneModel`'s, not the SDK's."""
     return {
         "model": name,
         "api_key": key,
         "base_url": base_url,
         "http_async_client": pool,
-        "timeout": _timeout(httpx),
+        "timeout": pool.timeout,
         "max_retries": 0,
         "streaming": True,
         "require_finish_signal": True,
     }
-
-
-def _timeout(httpx: Any) -> Any:
-    """Only for connecting: the engine times a provider's silence."""
-    return httpx.Timeout(None, connect=10)
 
 
 def _listener(run_manager: AsyncCallbackManagerForLLMRun) -> lane.Listener | None:

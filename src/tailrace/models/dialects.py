@@ -8,13 +8,14 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.json import Decoder
+from msgspec.json import Decoder, decode, encode
 
 Kind = Literal["text", "reasoning", "arguments"]
 Path = tuple[str | int, ...]
 # Consecutive deltas with equal slots can be merged. The path leads to the text in the JSON.
 Slot = tuple[Kind, Path, object]
-Dialect = Callable[[bytes], tuple[Slot, str] | None]
+# It gives a delta's slot and text, or a shorter frame's data, or None to pass the frame on.
+Dialect = Callable[[bytes], tuple[Slot, str] | bytes | None]
 
 # For a frame that says nothing new, and that LangChain would parse only to ignore.
 REDUNDANT: tuple[Slot, str] = ("text", (), None), ""
@@ -96,15 +97,34 @@ _REDUNDANT_RESPONSES = {
 }
 
 
-def responses(data: bytes) -> tuple[Slot, str] | None:
+def responses(data: bytes) -> tuple[Slot, str] | bytes | None:
     frame = _decode_responses(data)
     if frame.delta and (kind := _RESPONSES_KINDS.get(frame.type)):
         part = frame.item_id, frame.content_index, frame.summary_index
         return (kind, ("delta",), part), frame.delta
+    if frame.type in ("response.created", "response.completed"):
+        return _without_echoes(data)
     if frame.item and frame.item.type == "message":
         opens_phase = frame.item.phase and frame.type == "response.output_item.added"
         return None if opens_phase else REDUNDANT
     return REDUNDANT if frame.type in _REDUNDANT_RESPONSES else None
+
+
+def _without_echoes(data: bytes) -> bytes | None:
+    """These repeat the request and the answer. The SDK is slow to parse what LangChain skips."""
+    match frame := decode(data):
+        case {"response": {"output": list(output), "text": {"format": {"type": "text"}}} as whole}:
+            rest = [item for item in output if not _is_plain_answer(item)]
+            whole.update(tools=[], instructions=None, output=rest)
+            return encode(frame)
+    return None
+
+
+def _is_plain_answer(item: Any) -> bool:
+    match item:
+        case {"type": "message", "content": [{"type": "output_text"}]}:
+            return True
+    return False
 
 
 class _Function(_Closed):

@@ -8,8 +8,9 @@ from langchain_groq import ChatGroq
 
 from tailrace.jsontext import Json
 from tailrace.models import dialects
-from tailrace.models.base import LaneModel, Tuning, model_defaults, pool_options
+from tailrace.models.base import LaneModel, Tuning, model_defaults
 from tailrace.models.bodies import sent_as_is
+from tailrace.models.http_client import http_client
 
 # Groq's profiles in LangChain list no effort levels.
 _TAKE_EFFORT = ("openai/gpt-oss", "qwen/qwen3.8")
@@ -33,11 +34,11 @@ class GroqModel(LaneModel, ChatGroq):
 class Groq:
     def __init__(self, base_url: str | None) -> None:
         self._base_url = base_url or "https://api.groq.com"
-        self._http = groq.DefaultAioHttpClient(**pool_options(httpx))
+        self._http = http_client(httpx)
         self._blocking_http = groq.DefaultHttpxClient()
 
     def model(self, name: str, key: str, **options: Any) -> LaneModel:
-        defaults: Json = model_defaults(name, key, self._base_url, self._http, httpx) | {
+        defaults: Json = model_defaults(name, key, self._base_url, self._http) | {
             "http_client": self._blocking_http,
         }
         return GroqModel(**defaults | options)

@@ -8,7 +8,7 @@ build the same message as ever from a handful of frames.
 import asyncio
 from collections.abc import AsyncIterator
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Protocol
 from uuid import UUID
 
 import msgspec
@@ -39,29 +39,16 @@ class LaneHandler(BaseCallbackHandler):
 current: ContextVar[tuple[Dialect, Listener] | None] = ContextVar("lane", default=None)
 
 
-async def divert(response: Any) -> None:
-    """A response hook for httpx and httpx2. The SDKs read a stream through `aiter_bytes`."""
-    if not response.headers.get("content-type", "").startswith("text/event-stream"):
-        return
-    lane = current.get()
-
-    async def read() -> AsyncIterator[bytes]:
-        del response.aiter_bytes
-        # `aiter_bytes` adds three layers to each token, and is needed only to decompress.
-        is_encoded = "content-encoding" in response.headers
-        chunks = response.aiter_bytes() if is_encoded else aiter(response.stream)
-        chunks = filtered(chunks, *lane) if lane else chunks
-        try:
-            # In a task of its own, or each token would wake all of the SDK's frames above this.
-            while (chunk := await asyncio.ensure_future(anext(chunks, None))) is not None:
-                yield chunk
-        finally:
-            await response.aclose()  # Groq's SDK would let a stopped answer run on
-
-    response.aiter_bytes = read
+async def diverted(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    """A provider's stream, as its SDK is to see it."""
+    if lane := current.get():
+        chunks = _filtered(chunks, *lane)
+    # In a task of its own, or each token would wake all of the SDK's frames above this.
+    while (chunk := await asyncio.ensure_future(anext(chunks, None))) is not None:
+        yield chunk
 
 
-async def filtered(
+async def _filtered(
     chunks: AsyncIterator[bytes], dialect: Dialect, listener: Listener
 ) -> AsyncIterator[bytes]:
     """The stream with each series of plain deltas merged into one frame.
@@ -84,10 +71,13 @@ async def filtered(
         if rest := frames.pop():
             unfinished.append(rest)
         for frame in frames:
+            head, _, data = frame.partition(b"data:")
             try:
-                delta = dialect(frame.partition(b"data:")[2])
+                delta = dialect(data)
             except ValueError:
                 delta = None
+            if isinstance(delta, bytes):
+                frame, delta = head + b"data: " + delta, None
             if delta is REDUNDANT:
                 continue
             if delta is None or delta[0] != held.slot:

@@ -12,8 +12,9 @@ from langchain_openai import ChatOpenAI
 
 from tailrace.jsontext import Json
 from tailrace.models import dialects
-from tailrace.models.base import LaneModel, Tuning, model_defaults, pool_options
+from tailrace.models.base import LaneModel, Tuning, model_defaults
 from tailrace.models.bodies import encoding_quickly, sent_as_is
+from tailrace.models.http_client import http_client
 
 _REASONS = re.compile(r"gpt-[5-9]|\bo\d")  # for a model that LangChain has no profile of
 _ANSWER = ChatMessage(content="", role="assistant", id=None)
@@ -25,7 +26,9 @@ class _OpenAIModel(LaneModel, ChatOpenAI):
         messages = [*map(_quick_to_convert, self._convert_input(input_).to_messages())]
         payload = super()._get_request_payload(messages, **kwargs)
         is_parsed = "response_format" in payload or "text_format" in payload
-        return payload if is_parsed else sent_as_is(payload, "input", "messages", "tools")
+        return (
+            payload if is_parsed else sent_as_is(payload, "input", "messages", "tools", "include")
+        )
 
 
 def _quick_to_convert(message: BaseMessage) -> BaseMessage:
@@ -85,12 +88,12 @@ class OpenAI:
 
     def __init__(self, base_url: str | None) -> None:
         self._base_url = base_url or "https://api.openai.com/v1"
-        self._http = openai.DefaultAioHttpClient(**pool_options(httpx2))
+        self._http = http_client(httpx2)
         # Each model would otherwise make its own, and load the system's certificates for it.
         self._blocking_http = openai.DefaultHttpxClient()
 
     def model(self, name: str, key: str, **options: Any) -> LaneModel:
-        defaults: Json = model_defaults(name, key, self._base_url, self._http, httpx2) | {
+        defaults: Json = model_defaults(name, key, self._base_url, self._http) | {
             "http_client": self._blocking_http,
             "stream_usage": True,
             "stream_chunk_timeout": None,

@@ -1,7 +1,5 @@
 """`tailrace.chat_model`: a model on the fast lane, for code that Tailrace does not own."""
 
-import asyncio
-from collections.abc import AsyncGenerator
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -11,17 +9,11 @@ from pydantic import SecretStr
 
 from tailrace.config import Settings, load_config
 from tailrace.jsontext import Json
-from tailrace.models.base import RETRIES, Provider, pool_options
+from tailrace.models.base import RETRIES, Provider
+from tailrace.models.http_client import CONNECT_SECONDS
 from tailrace.models.pool import Models
 
 READ_TIMEOUT_SECONDS = 600
-# Each provider's SDK, and the HTTP library that it is built on.
-_LIBRARIES = {
-    "anthropic": ("anthropic", "httpx2"),
-    "openai": ("openai", "httpx2"),
-    "compatible": ("openai", "httpx2"),
-    "groq": ("groq", "httpx"),
-}
 
 
 def chat_model(name: str | None = None, **options: Any) -> BaseChatModel:
@@ -39,42 +31,18 @@ def chat_model(name: str | None = None, **options: Any) -> BaseChatModel:
     key = given.get_secret_value() if isinstance(given, SecretStr) else given
     models = Models(settings.model_copy(update={f"{model.provider}_base_url": base_url}))
     key = models.key_for(model.provider, {model.provider: key})
-    provider, defaults = _shared(model.provider, base_url)
-    return provider.model(model.name, key, **defaults | options)
-
-
-@cache
-def _shared(provider: str, base_url: str | None) -> tuple[Provider, Json]:
-    """The connection pools, so that a model is cheap enough to make for every run."""
-    sdk, httpx = map(import_module, _LIBRARIES[provider])
-    defaults = {
-        "http_async_client": _client_for_any_loop(sdk.DefaultAioHttpClient, pool_options(httpx)),
+    httpx = import_module("httpx" if model.provider == "groq" else "httpx2")
+    defaults: Json = {
         # There may be no engine to time a silence, and `invoke` and `astream` need retries too.
-        "timeout": httpx.Timeout(READ_TIMEOUT_SECONDS, connect=10),
+        "timeout": httpx.Timeout(READ_TIMEOUT_SECONDS, connect=CONNECT_SECONDS),
         "max_retries": RETRIES,
         "unseen_retries": 0,
     }
+    return _shared(model.provider, base_url).model(model.name, key, **defaults | options)
+
+
+@cache
+def _shared(provider: str, base_url: str | None) -> Provider:
+    """The connection pools, so that a model is cheap enough to make for every run."""
     settings = Settings().model_copy(update={f"{provider}_base_url": base_url})
-    return Models(settings).provider(provider), defaults
-
-
-def _client_for_any_loop(client_class: Any, options: Json) -> Any:
-    """An aiohttp pool belongs to one event loop, and a module's model may outlive many."""
-    pools: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[None]]] = {}
-
-    async def held_open(loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:
-        # A loop closes its unfinished generators as it ends. It has no other hook for that.
-        try:
-            yield
-        finally:
-            await pools.pop(loop)[0].aclose()
-
-    async def send(request: Any, **how: Any) -> Any:
-        if (loop := asyncio.get_running_loop()) not in pools:
-            pools[loop] = client_class(**options), held_open(loop)
-            await anext(pools[loop][1])
-        return await pools[loop][0].send(request, **how)
-
-    client = client_class(**options)
-    client.send = send
-    return client
+    return Models(settings).provider(provider)

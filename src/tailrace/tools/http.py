@@ -12,8 +12,9 @@ from yarl import URL
 from tailrace.config.tools import HttpToolConfig
 from tailrace.errors import ToolError
 from tailrace.jsontext import Json, dumps
+from tailrace.proxies import proxy_for
 from tailrace.tools.filling import Values, as_text, escaped
-from tailrace.tools.outgoing import Outgoing, proxy_for, read_up_to
+from tailrace.tools.outgoing import Outgoing, read_up_to
 from tailrace.tools.tool import MAY_HAVE_HAPPENED, Tool
 
 MAX_RESPONSE_BYTES = 2**20

@@ -1,10 +1,6 @@
 """HTTP connections to the services that tools call."""
 
-from functools import lru_cache
-from urllib.request import getproxies, proxy_bypass
-
 import aiohttp
-from yarl import URL
 
 
 class Outgoing:
@@ -39,12 +35,6 @@ async def _never_again(
         raise
     except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
         raise aiohttp.ClientConnectionError from error
-
-
-@lru_cache(maxsize=256)
-def proxy_for(origin: URL) -> str | None:
-    """Once, because aiohttp's `trust_env` looks in a thread on every request."""
-    return None if proxy_bypass(origin.authority) else getproxies().get(origin.scheme)
 
 
 async def read_up_to(response: aiohttp.ClientResponse, limit: int) -> bytearray:

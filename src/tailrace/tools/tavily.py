@@ -11,7 +11,8 @@ from yarl import URL
 
 from tailrace.errors import ToolError
 from tailrace.jsontext import Json, dumps, plain
-from tailrace.tools.outgoing import proxy_for, read_up_to
+from tailrace.proxies import proxy_for
+from tailrace.tools.outgoing import read_up_to
 
 TIMEOUT_SECONDS = {"search": 60, "extract": 60, "crawl": 150}
 MAX_RESPONSE_BYTES = 32 * 2**20
