@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, ChatMessage, HumanMessage, RemoveMessage, ToolMessage
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.graph import START, MessagesState, StateGraph
 from sqlalchemy import func, select
@@ -98,6 +99,25 @@ async def test_a_message_that_is_packed_in_a_thread_may_be_edited_in_place(datab
     history = graph_of(edit, database).aget_state_history(on(thread))
     states = [[m.content for m in state.values["messages"]] async for state in history]
     assert states == [["Edited", *texts[1:], "Done"], texts, []]
+
+
+async def test_a_stop_while_values_are_packed_in_a_thread_loses_none(database, thread):
+    saver, notes = Checkpointer(database, "default", write_behind=True), ["note"] * 300
+    checkpoint = empty_checkpoint() | {"channel_values": {"notes": notes}}
+    address = {"configurable": {"thread_id": thread, "checkpoint_id": checkpoint["id"]}}
+    puts = [
+        asyncio.create_task(saver.aput(on(thread), checkpoint, {}, {"notes": 1})),
+        asyncio.create_task(saver.aput_writes(address, [("more", notes)], "task")),
+    ]
+    await asyncio.sleep(0)
+
+    assert all(put.cancel() for put in puts)
+    await asyncio.wait(puts)
+
+    assert all(put.cancelled() for put in puts)
+    saved = await saver.aget_tuple(on(thread))
+    assert saved.checkpoint["channel_values"] == {"notes": notes}
+    assert saved.pending_writes == [("task", "more", notes)]
 
 
 async def test_forks_keep_their_own_values(database, thread):

@@ -124,6 +124,9 @@ class Engine:
             await self.database.write(threads.delete, thread)
             for execution in [e for e in self.live.values() if e.run.thread == thread]:
                 execution.abandon(endings.DELETED)
+        for agent in self.agents.by_name.values():
+            if agent.histories:
+                agent.histories.forget(thread)
         await self.database.erase_deleted()
 
     async def drain(self) -> None:

@@ -175,17 +175,9 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 else packer.pack_channel(value, name, namespace)
                 for name, value in values.items()
             }
+            self._add(config, checkpoint, metadata, channels)
         if histories and isinstance(channels.get("messages"), LongList):
             histories.keep(thread, packer.as_known(values["messages"], "messages", namespace))
-        rest = {k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}
-        described = get_serializable_checkpoint_metadata(config, metadata)
-        body = checkpoints.Body(
-            channels, self.serde.dumps_typed(rest), self.serde.dumps_typed(described)
-        )
-        row = {"namespace": namespace, "id": checkpoint["id"], "parent_id": parent_id}
-        self._outbox.add(_PUT_CHECKPOINT, thread.columns | row | {"body": compress(encode(body))})
-        self._heads[thread.thread_id, namespace] = checkpoint["id"], channels
-        self._blank.discard(thread.thread_id)
         if not self._write_behind:
             await self._commit()
         return checkpoints.address(thread.thread_id, namespace, checkpoint["id"])
@@ -254,6 +246,28 @@ class Checkpointer(BaseCheckpointSaver[int]):
             return asyncio.run_coroutine_threadsafe(call, self._loop).result()
         call.close()
         raise RuntimeError("An async node must call a subgraph with `await graph.ainvoke(...)`.")
+
+    def _add(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        channels: dict[str, Packed],
+    ) -> None:
+        thread, namespace = self._locate(config)
+        rest = {k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}
+        described = get_serializable_checkpoint_metadata(config, metadata)
+        body = checkpoints.Body(
+            channels, self.serde.dumps_typed(rest), self.serde.dumps_typed(described)
+        )
+        row = {
+            "namespace": namespace,
+            "id": checkpoint["id"],
+            "parent_id": get_checkpoint_id(config),
+        }
+        self._outbox.add(_PUT_CHECKPOINT, thread.columns | row | {"body": compress(encode(body))})
+        self._heads[thread.thread_id, namespace] = checkpoint["id"], channels
+        self._blank.discard(thread.thread_id)
 
     def _histories_of(self, namespace: str) -> Histories | None:
         return None if namespace else self._histories

@@ -23,9 +23,12 @@ class Histories:
         return self._recent.get(thread)
 
     def keep(self, thread: ThreadKey, history: KnownList) -> None:
-        self._recent.pop(thread, None)
+        self.forget(thread)
         if len(history.values) >= FEWEST_MESSAGES and _weight(history) <= MAX_BYTES:
             self._recent[thread] = history
+
+    def forget(self, thread: ThreadKey) -> None:
+        self._recent.pop(thread, None)
 
 
 def _weight(history: KnownList) -> int:

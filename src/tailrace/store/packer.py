@@ -1,5 +1,6 @@
 """Turns values into what `values.py` describes, and the rows that go with it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
 from hashlib import sha256
@@ -97,7 +98,11 @@ class Packer:
         """
         new = [item for item in _items_in(values) if id(item) not in self._unchanging]
         is_long = len(new) > MANY_MESSAGES or any(map(_is_bulky, new))
-        ahead = await aside_if(is_long, self._leaves, new)
+        try:
+            ahead = await aside_if(is_long, self._leaves, new)
+        except asyncio.CancelledError:
+            yield  # a stop must not lose a finished step, so it is packed now after all
+            raise
         self._unchanging |= ahead
         try:
             yield
