@@ -35,6 +35,7 @@ async def echo(request):
 
 
 async def moved(request):
+    await request.read()
     raise web.HTTPTemporaryRedirect("/echo")
 
 
@@ -45,7 +46,7 @@ async def silent(request):
 
 
 def provider():
-    app = web.Application()
+    app = web.Application(client_max_size=2**22)
     app.add_routes([web.post(f"/{each.__name__}", each) for each in (echo, moved, silent)])
     return LocalServer(app, host="localhost")
 
@@ -57,12 +58,13 @@ def closed_port():
         yield held.getsockname()[1]
 
 
-async def test_it_follows_a_redirect_and_keeps_no_cookie(library):
+@pytest.mark.parametrize("size", [1, 2_000_000])
+async def test_it_follows_a_redirect_and_keeps_no_cookie(library, size):
     async with provider() as server, aclosing(http_client(library)) as client:
         for _ in range(2):
-            response = await client.post(str(server.make_url("/moved")), content="Hi")
+            response = await client.post(str(server.make_url("/moved")), content="a" * size)
 
-    assert response.json()["body"] == "Hi"
+    assert response.json()["body"] == "a" * size
     assert "Cookie" not in response.json()["headers"]
 
 

@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import contextmanager
 from functools import cache
+from io import BytesIO
 from typing import Any
 
 import aiohttp
@@ -18,6 +19,7 @@ from tailrace.proxies import proxy_for
 
 KEEP_ALIVE_SECONDS = 30
 CONNECT_SECONDS = 10
+SENT_IN_PIECES_BYTES = 2**20  # aiohttp would copy all of a larger body at once
 _SET_BY_AIOHTTP = {"host", "connection", "content-length", "accept-encoding"}
 
 
@@ -43,11 +45,12 @@ class _Client:
 
     async def send(self, request: Any, *, stream: bool = False, **_: Any) -> Any:
         url, limits = URL(str(request.url), encoded=True), request.extensions["timeout"]
+        body = await request.aread()
         with _raising_as(self._httpx):
             reply = await (await self._session()).request(
                 request.method,
                 url,
-                data=await request.aread() or None,
+                data=BytesIO(body) if len(body) > SENT_IN_PIECES_BYTES else body or None,
                 headers=[h for h in request.headers.multi_items() if h[0] not in _SET_BY_AIOHTTP],
                 timeout=aiohttp.ClientTimeout(
                     sock_connect=limits["connect"], sock_read=limits["read"]
