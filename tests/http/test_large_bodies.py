@@ -77,6 +77,16 @@ def test_a_large_file_reaches_the_model_whole(server, sim, size, encode, convers
     assert b'"%s"' % b64encode(data) in sim.seen(marker)[-1].raw
 
 
+@pytest.mark.parametrize("size", [3 * 2**20, 7_000_000])
+def test_a_large_upload_comes_back_whole(serve, database_url, size):
+    env = {"TAILRACE_TOKEN": "an-admin-token-for-tests", "TAILRACE_DATABASE_URL": database_url}
+    http, data = serve(env=env).http, random.Random(size).randbytes(size)
+
+    upload = http.post("/v3/agent/files", files={"file": ("data.bin", data)}).raise_for_status()
+
+    assert http.get(f"/v3/agent/files/{upload.json()['file_id']}/content").content == data
+
+
 @pytest.mark.parametrize("text", ["QQ==QUJD", "QUJDR", "QU!D", "QUJD" + "=" * 10**6], ids=len)
 def test_damaged_base64_is_refused(server, text):
     body = {"user_input": "Read it.", "attachment_urls": [f"data:text/plain;base64,{text}"]}

@@ -7,7 +7,7 @@ from hashlib import sha256
 import msgspec
 import sqlalchemy as sql
 from msgspec.structs import replace
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, LargeBinary, func, select
 
 from tailrace.errors import NotFound
 from tailrace.jsontext import dumps
@@ -15,6 +15,8 @@ from tailrace.store import file_usage
 from tailrace.store.schema import file_contents, files
 from tailrace.store.statements import ThreadKey, insert_if_absent
 from tailrace.store.threads import drop_unused_content
+
+SLICE_BYTES = 3 * 2**20
 
 
 class File(msgspec.Struct, kw_only=True, frozen=True):
@@ -71,11 +73,15 @@ def get(connection: Connection, owner: str, file_id: str) -> File:
 
 
 def content(connection: Connection, file: File) -> bytes:
-    query = select(file_contents.c.data).filter_by(owner=file.owner, digest=file.digest)
-    data: bytes | None = connection.scalar(query)
-    if data is None:
-        raise _missing(file.id)
-    return data
+    """In slices: PostgreSQL's driver holds up every stream while it decodes a value."""
+    key = file_contents.c.owner == file.owner, file_contents.c.digest == file.digest
+    slices: list[bytes] = []
+    for start in range(0, file.size, SLICE_BYTES):
+        part = func.substr(file_contents.c.data, start + 1, SLICE_BYTES, type_=LargeBinary)
+        if (data := connection.scalar(select(part).where(*key))) is None:
+            raise _missing(file.id)
+        slices.append(data)
+    return b"".join(slices)
 
 
 def uploads(connection: Connection, owner: str, *, limit: int, offset: int) -> list[File]:
