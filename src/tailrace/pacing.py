@@ -17,6 +17,24 @@ async def give_way() -> None:
         await asyncio.sleep(0)
 
 
+class Turnstile:
+    """Lets a rush of callers through a few at a time, with live tokens in between."""
+
+    def __init__(self, at_once: int) -> None:
+        self._at_once = at_once
+        self._arrived = 0  # in this pass of the loop
+
+    async def enter(self) -> None:
+        if not self._arrived:
+            asyncio.get_running_loop().call_soon(self._start_again)
+        self._arrived += 1
+        for _ in range((self._arrived - 1) // self._at_once):
+            await give_way()
+
+    def _start_again(self) -> None:
+        self._arrived = 0
+
+
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
     """For a loop that may be long, and that would otherwise never wait."""
     pause_at = time.perf_counter() + SLICE_SECONDS

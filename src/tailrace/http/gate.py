@@ -14,7 +14,9 @@ from tailrace.http.auth import Auth
 from tailrace.http.bodies import route_path
 from tailrace.http.body_limits import Budget, LimitedBody
 from tailrace.http.errors import ErrorResponder
+from tailrace.pacing import Turnstile
 
+REQUESTS_AT_ONCE = 20
 CONSOLE = "/console"
 SIGN_IN = f"{CONSOLE}/sign-in"
 EXPOSED_HEADERS = ("X-Run-Id", "Location", "Content-Location", "Retry-After", "Content-Disposition")
@@ -54,11 +56,13 @@ class Gate:
         self._public = frozenset(public)
         self._public_prefixes = tuple(path[:-1] for path in public if path.endswith("*"))
         self._budget = budget
+        self._turnstile = Turnstile(REQUESTS_AT_ONCE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         scope["tailrace.token_watch"] = self._auth.token_watch
+        await self._turnstile.enter()
         request, path = Request(scope), route_path(scope)
         media_type = request.headers.get("content-type", "").partition(";")[0]
         body = LimitedBody(receive, self._budget, is_json="json" in media_type.lower())
