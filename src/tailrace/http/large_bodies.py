@@ -1,15 +1,26 @@
-"""Parses and validates a large body in a thread. FastAPI would do so on the event loop."""
+"""Parses, validates and decodes a large body in a thread, and not on the event loop."""
 
 import asyncio
 import json
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from fastapi import APIRouter, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
 from tailrace.http.body_limits import has_large_body
+from tailrace.pacing import aside_if
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+async def aside_if_large(
+    request: Request, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs
+) -> T:
+    """For work that goes through all of the request's body."""
+    return await aside_if(has_large_body(request), work, *args, **kwargs)
 
 
 def read_large_bodies_aside(router: APIRouter) -> None:

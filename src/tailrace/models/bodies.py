@@ -35,4 +35,4 @@ def encoding_quickly(client: Any) -> None:
         return build_request(options, **how)
 
     client._build_request = build
-    client._prepare_url = cache(client._prepare_url)
+    client._prepare_url = cache(client._prepare_url)  # it parses the same one for every call

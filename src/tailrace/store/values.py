@@ -81,7 +81,7 @@ BLANK_MESSAGES: dict[str, BaseMessage] = {
         ToolMessage("", id=None, tool_call_id=""),
     )
 }
-LEFT_OUT_IF_EMPTY = "additional_kwargs", "response_metadata"  # left out when empty, as is any None
+LEFT_OUT_IF_EMPTY = "additional_kwargs", "response_metadata"  # as is any field that is None
 
 
 def is_stored_whole(value: object) -> bool:

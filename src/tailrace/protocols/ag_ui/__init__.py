@@ -2,12 +2,11 @@
 
 from fastapi import APIRouter, Request, Response
 
-from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
+from tailrace.http.large_bodies import aside_if_large
 from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Protocol, Server
-from tailrace.pacing import aside_if
 from tailrace.protocols.ag_ui import state
 from tailrace.protocols.ag_ui.encoder import NAME, AgUiEncoder
 from tailrace.protocols.ag_ui.request import RunAgentInput
@@ -33,7 +32,7 @@ def routes(server: Server) -> APIRouter:
         """Run the agent, as a stream of AG-UI events."""
         caller = Caller.of(request)
         chosen = caller.pick_chat_agent(server.agents, agent)
-        chat = await aside_if(has_large_body(request), body.chat)
+        chat = await aside_if_large(request, body.chat)
         shown = state.shown_keys(chosen, caller.shown_state(chosen))
         chat.state = state.writable(chosen, body.state)
         options = RunOptions(

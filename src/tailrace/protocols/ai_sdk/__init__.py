@@ -3,12 +3,11 @@
 from fastapi import APIRouter, Request, Response
 
 from tailrace.events import Event
-from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
+from tailrace.http.large_bodies import aside_if_large
 from tailrace.http.openapi import Responses, event_stream
 from tailrace.http.protocol import Protocol, Server
-from tailrace.pacing import aside_if
 from tailrace.protocols.ai_sdk.encoder import NAME, UIMessageEncoder
 from tailrace.protocols.ai_sdk.request import UIChatRequest
 from tailrace.protocols.resent import reconcile
@@ -36,7 +35,7 @@ def routes(server: Server) -> APIRouter:
         """Answer a `useChat` request, as a UI message stream."""
         chosen = Caller.of(request).pick_chat_agent(server.agents, agent)
         options = RunOptions(view=body.view())
-        sent = await aside_if(has_large_body(request), body.chat)
+        sent = await aside_if_large(request, body.chat)
         return await reconcile.stream(server, request, chosen, sent, options)
 
     @router.get("/{chat_id}/stream", summary="Resume a chat's answer", responses=_STREAM_OR_NOTHING)

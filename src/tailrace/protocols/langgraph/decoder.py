@@ -16,6 +16,7 @@ from tailrace.agents.builtin import BuiltinAgent
 from tailrace.errors import Conflict, InvalidRequest
 from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
+from tailrace.http.large_bodies import aside_if_large
 from tailrace.http.protocol import Server
 from tailrace.http.user_message import user_message
 from tailrace.pacing import MANY_MESSAGES, aside_if, paced
@@ -62,7 +63,7 @@ class Decoder:
             agent=self._agent.name,
             protocol=NAME,
             thread_id=None if self._is_new else self._thread.thread_id,
-            input=await aside_if(has_large_body(self._request), self._input),
+            input=await aside_if_large(self._request, self._input),
             options=self._options(delivery),
             metadata=body.metadata,
             strategy=body.multitask_strategy or "wait",

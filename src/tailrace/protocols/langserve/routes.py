@@ -9,14 +9,13 @@ from fastapi.responses import RedirectResponse
 from langchain_core.runnables import RunnableConfig
 
 from tailrace.http.bodies import json_response
-from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
 from tailrace.http.errors import Unprocessable
 from tailrace.http.headers import documented
+from tailrace.http.large_bodies import aside_if_large
 from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Server
 from tailrace.jsontext import Json
-from tailrace.pacing import aside_if
 from tailrace.protocols.langserve import calls, invoke
 from tailrace.protocols.langserve.bodies import (
     BATCH_CONCURRENCY,
@@ -55,8 +54,8 @@ class Endpoints:
     ) -> Response:
         """Run the agent, and return its output."""
         target = self._target(request, agent, config_hash)
-        run = await aside_if(
-            has_large_body(request), target.run_request, calls.INVOKE, body.input, body.config
+        run = await aside_if_large(
+            request, target.run_request, calls.INVOKE, body.input, body.config
         )
         return await invoke.invoke(self._server, request, run)
 
@@ -69,13 +68,8 @@ class Endpoints:
         if len(configs) != count:
             raise Unprocessable(f"There are {count} inputs but {len(configs)} configs.")
         runs = [
-            await aside_if(
-                has_large_body(request),
-                target.run_request,
-                calls.INVOKE,
-                input,
-                config,
-                where=("inputs", position),
+            await aside_if_large(
+                request, target.run_request, calls.INVOKE, input, config, where=("inputs", position)
             )
             for position, (input, config) in enumerate(zip(body.inputs, configs, strict=True))
         ]
@@ -122,13 +116,8 @@ class Endpoints:
     ) -> Response:
         filters = body.model_dump(include=set(Filters.model_fields), exclude_none=True)
         target = self._target(request, agent, config_hash)
-        run = await aside_if(
-            has_large_body(request),
-            target.run_request,
-            method,
-            body.input,
-            body.config,
-            filters=filters,
+        run = await aside_if_large(
+            request, target.run_request, method, body.input, body.config, filters=filters
         )
         return await self._server.stream(request, run)
 

@@ -8,13 +8,12 @@ from fastapi import APIRouter, Request, Response
 from tailrace.agents.agent import Agent
 from tailrace.errors import NotFound
 from tailrace.http.bodies import json_response
-from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
 from tailrace.http.disconnect import unless_client_leaves
 from tailrace.http.headers import documented, header_in
+from tailrace.http.large_bodies import aside_if_large
 from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Protocol, Server
-from tailrace.pacing import aside_if
 from tailrace.protocols.openai.encoder import NAME, ChunkEncoder, completion, error_body
 from tailrace.protocols.openai.replies import AgentList, ChatCompletion, ListedAgent, OpenAiError
 from tailrace.protocols.openai.request import ChatCompletionRequest
@@ -59,7 +58,7 @@ def routes(server: Server) -> APIRouter:
     async def create_chat_completion(request: Request, body: ChatCompletionRequest) -> Response:
         """Answer a conversation, whole or in chunks."""
         agent = _agent(server, request, body.model)
-        chat = await aside_if(has_large_body(request), _chat, request, body)
+        chat = await aside_if_large(request, _chat, request, body)
         view = {"include_usage": body.stream_options.include_usage}
         options = RunOptions(on_disconnect="cancel", view=view)
         if body.stream:

@@ -16,6 +16,7 @@ from tailrace.config.file import LOAD_SKILL
 from tailrace.errors import Conflict, Forbidden
 from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
+from tailrace.http.large_bodies import aside_if_large
 from tailrace.http.protocol import Server
 from tailrace.http.stream import RunStream
 from tailrace.pacing import MANY_MESSAGES, aside_if, paced
@@ -49,7 +50,7 @@ async def start(
     server: Server, request: Request, agent: Agent, chat: Chat, options: RunOptions
 ) -> tuple[Reader, Run]:
     """The reader of the run that answers `chat`, and that run with this request's view."""
-    await aside_if(has_large_body(request), chat.check)
+    await aside_if_large(request, chat.check)
     chat.tools = _usable(chat.tools, agent)
     decision = await _Reconciler(server, request, agent, chat, options).decide()
     if isinstance(decision, Run):
