@@ -45,6 +45,6 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
             pause_at = time.perf_counter() + SLICE_SECONDS
 
 
-async def aside_if(is_long: bool, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+async def in_thread_if(is_long: bool, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """In a thread, which the loop can interrupt. Short work is not worth the trip."""
     return await asyncio.to_thread(work, *args, **kwargs) if is_long else work(*args, **kwargs)

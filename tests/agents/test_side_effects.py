@@ -8,7 +8,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from tailrace.agents.prompts import DENIED, OUTCOME_UNKNOWN
+from tailrace.agents.builtin.prompts import DENIED, OUTCOME_UNKNOWN
 from tailrace.testing import Call, Fault, Reply, script
 from tests.support.agents import Driver, calling
 from tests.support.server import new_id, wait_until

@@ -6,8 +6,8 @@ import time
 import msgspec
 from sqlalchemy import insert
 
-from tailrace.store import schema
-from tailrace.store.runs import Run
+from tailrace.db import schema
+from tailrace.db.tables.runs import Run
 
 MODELS = ["anthropic:claude-sonnet-5-6", "openai:gpt-6.2-sol", "compatible:llama3.2"]
 

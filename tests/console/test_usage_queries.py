@@ -5,8 +5,9 @@ import time
 import pytest
 
 from tailrace import Settings
-from tailrace.store import open_database, threads, usage
-from tailrace.store.statements import ThreadKey
+from tailrace.db import open_database
+from tailrace.db.statements import ThreadKey
+from tailrace.db.tables import threads, usage
 from tests.console.seeding import MODELS, finished_run, seed
 
 HOUR = 3600

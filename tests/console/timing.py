@@ -8,7 +8,7 @@ from pathlib import Path
 from sqlalchemy import insert, text
 
 from tailrace import Settings
-from tailrace.store import open_database, schema
+from tailrace.db import open_database, schema
 from tests.console.seeding import random_runs, seed
 from tests.support.postgres import Postgres
 from tests.support.server import Server

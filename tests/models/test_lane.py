@@ -19,8 +19,8 @@ from tailrace.models.anthropic import Anthropic
 from tailrace.models.groq import Groq
 from tailrace.models.openai import Compatible, OpenAI
 from tailrace.runs.log import Log
-from tailrace.runs.model_call import ModelCall
-from tailrace.runs.recorder import Recorder
+from tailrace.runs.recording.model_call import ModelCall
+from tailrace.runs.recording.recorder import Recorder
 from tailrace.testing import Call, Reply, script
 
 SCHEMA = {"type": "object", "properties": {"query": {"type": "string"}}}

@@ -11,7 +11,7 @@ _context.set_forkserver_preload(
         "tailrace.models.anthropic",
         "tailrace.models.groq",
         "tailrace.models.openai",
-        "tailrace.store.postgres",
+        "tailrace.db.postgres",
         "langchain.agents",
         "mcp",
         __name__,

@@ -15,7 +15,7 @@ from uuid import uuid4
 
 import httpx
 
-from tailrace.store.compression import decompress
+from tailrace.db.checkpoints.compression import decompress
 from tests.support.forked import Forked
 
 TAILRACE = [sys.executable, "-m", "tailrace"]

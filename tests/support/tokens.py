@@ -2,7 +2,7 @@
 
 from sqlalchemy import create_engine
 
-from tailrace.store import tokens
+from tailrace.db.tables import tokens
 
 
 def issue(server, kind="admin", **fields):

@@ -8,11 +8,11 @@ from typing import Any, Literal, Protocol, runtime_checkable
 import msgspec
 from langgraph.pregel import Pregel
 
+from tailrace.db.checkpoints.histories import Histories
+from tailrace.db.statements import ThreadKey
+from tailrace.db.tables.journal import Journal
 from tailrace.errors import NotFound
 from tailrace.jsontext import Json
-from tailrace.store.histories import Histories
-from tailrace.store.journal import Journal
-from tailrace.store.statements import ThreadKey
 from tailrace.tools.redaction import redact
 from tailrace.tools.web import Mode
 

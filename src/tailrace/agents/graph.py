@@ -16,8 +16,8 @@ from tailrace.agents.agent import Agent, AgentOptions, RunScope, Secrets
 from tailrace.agents.factory import Factory
 from tailrace.agents.imports import showing_traceback
 from tailrace.agents.runnable import as_graph
+from tailrace.db.checkpoints.histories import Histories
 from tailrace.errors import ConfigError, InvalidRequest
-from tailrace.store.histories import Histories
 
 Graph = Pregel[Any, Any, Any, Any]
 

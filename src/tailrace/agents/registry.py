@@ -8,7 +8,7 @@ from dotenv import load_dotenv
 
 from tailrace.agents import langgraph_json
 from tailrace.agents.agent import Agent, Agents
-from tailrace.agents.builtin import BuiltinAgent, Resources
+from tailrace.agents.builtin.agent import BuiltinAgent, Resources
 from tailrace.agents.graph import GraphAgent
 from tailrace.agents.imports import import_target
 from tailrace.config import Config, check_agent_name

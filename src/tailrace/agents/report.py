@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 from langchain_core.messages import HumanMessage
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin import BuiltinAgent, Resources
+from tailrace.agents.builtin.agent import BuiltinAgent, Resources
 from tailrace.config.file import WEB
+from tailrace.db.tables import skills
 from tailrace.errors import ModelError, TailraceError, ToolError
 from tailrace.models import failures
 from tailrace.models.base import Tuning
 from tailrace.models.catalog import PROVIDERS
-from tailrace.store import skills
 from tailrace.tools.filling import Values
 from tailrace.tools.http import HttpTool
 from tailrace.tools.mcp import McpServer, McpSession

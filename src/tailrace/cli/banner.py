@@ -3,13 +3,13 @@
 import json
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.builtin.agent import BuiltinAgent
+from tailrace.db.tables import tokens
 from tailrace.errors import ModelError
 from tailrace.http.auth import is_loopback
 from tailrace.http.protocol import Server
 from tailrace.jsontext import Json
 from tailrace.models.catalog import ModelId
-from tailrace.store import tokens
 
 
 def banner(server: Server, port: int, *, demo: bool) -> str:

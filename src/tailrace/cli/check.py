@@ -55,7 +55,7 @@ def check(
 
 
 async def _try_agents(settings: "Settings", file: "Config") -> dict[str, list["Finding"]]:
-    from tailrace.agents.builtin import Resources
+    from tailrace.agents.builtin.agent import Resources
     from tailrace.agents.registry import load_agents, prepare_graphs
     from tailrace.agents.report import check_health
 

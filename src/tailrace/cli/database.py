@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def connected(settings: "Settings") -> Iterator["Connection"]:
-    from tailrace.store import open_database
+    from tailrace.db import open_database
 
     database = open_database(settings)
     try:

@@ -22,7 +22,7 @@ def add(
     database: DatabaseOption = None,
 ) -> None:
     """Store a folder as a skill's next draft."""
-    from tailrace.store import skills
+    from tailrace.db.tables import skills
     from tailrace.tools.skill_folder import read_skill
 
     with explained():
@@ -51,7 +51,7 @@ def publish(
     database: DatabaseOption = None,
 ) -> None:
     """Make a version the one that every run gets."""
-    from tailrace.store import skills
+    from tailrace.db.tables import skills
 
     with explained(), connected(load_settings(data=data, database_url=database)) as connection:
         version = skills.publish(connection, name, version)
@@ -63,7 +63,7 @@ def list_(
     config: ConfigOption = None, data: DataOption = None, database: DatabaseOption = None
 ) -> None:
     """Show each skill's published version and draft."""
-    from tailrace.store import skills
+    from tailrace.db.tables import skills
 
     with explained(), connected(load_settings(data=data, database_url=database)) as connection:
         found = skills.find(connection)
@@ -83,7 +83,7 @@ def remove(
     database: DatabaseOption = None,
 ) -> None:
     """Delete every version of a skill."""
-    from tailrace.store import skills
+    from tailrace.db.tables import skills
 
     with explained(), connected(load_settings(data=data, database_url=database)) as connection:
         skills.remove(connection, name)

@@ -13,7 +13,7 @@ from tailrace.errors import InvalidRequest
 
 if TYPE_CHECKING:
     from tailrace.config import Settings
-    from tailrace.store.tokens import Token
+    from tailrace.db.tables.tokens import Token
 
 LONGEST_NAME = 128
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
@@ -43,7 +43,7 @@ def create(
     database: DatabaseOption = None,
 ) -> None:
     """Make a token, and print it. It cannot be shown again."""
-    from tailrace.store import tokens
+    from tailrace.db.tables import tokens
 
     with explained():
         if admin and agent is not None:
@@ -63,7 +63,7 @@ def list_(
     config: ConfigOption = None, data: DataOption = None, database: DatabaseOption = None
 ) -> None:
     """Show every token's id and what it may do."""
-    from tailrace.store import tokens
+    from tailrace.db.tables import tokens
 
     with explained(), connected(load_settings(data=data, database_url=database)) as connection:
         found = tokens.oldest_first(connection)
@@ -82,7 +82,7 @@ def revoke(
     database: DatabaseOption = None,
 ) -> None:
     """Refuse a token from now on."""
-    from tailrace.store import tokens
+    from tailrace.db.tables import tokens
 
     with explained(), connected(load_settings(data=data, database_url=database)) as connection:
         token_id = tokens.revoke(connection, token.strip())
@@ -90,7 +90,7 @@ def revoke(
 
 
 def _grant(agent: str | None, owner: str | None) -> "Token":
-    from tailrace.store.tokens import DEFAULT_OWNER, SHARED_OWNER, Token
+    from tailrace.db.tables.tokens import DEFAULT_OWNER, SHARED_OWNER, Token
 
     if agent is None:
         return Token(kind="admin", owner=owner or DEFAULT_OWNER)

@@ -15,8 +15,8 @@ from tailrace.cli.options import DatabaseOption, DataOption, explained, load_set
 from tailrace.errors import ConfigError
 
 if TYPE_CHECKING:
-    from tailrace.store import Database
-    from tailrace.store.transfer import Copied
+    from tailrace.db import Database
+    from tailrace.db.transfer import Copied
 
 OwnerOption = Annotated[str | None, typer.Option(help="Only this owner's data.")]
 _SQLITE_HEADER = b"SQLite format 3\0"
@@ -29,7 +29,7 @@ def export(
     database: DatabaseOption = None,
 ) -> None:
     """Write conversations, runs, files, skills and tokens to one file."""
-    from tailrace.store import open_database, open_file
+    from tailrace.db import open_database, open_file
 
     with explained():
         settings = load_settings(data=data, database_url=database)
@@ -54,7 +54,7 @@ def import_(
     database: DatabaseOption = None,
 ) -> None:
     """Add what an archive holds. A conversation that is here already is left as it is."""
-    from tailrace.store import open_database, open_file
+    from tailrace.db import open_database, open_file
 
     with explained(), tempfile.TemporaryDirectory(prefix="tailrace-import-") as folder:
         settings = load_settings(data=data, database_url=database)
@@ -74,7 +74,7 @@ def _copy(source: "Database", target: "Database", owner: str | None) -> "Copied"
     from rich.console import Console
     from rich.progress import Progress
 
-    from tailrace.store.transfer import copy_all
+    from tailrace.db.transfer import copy_all
 
     try:
         with Progress(console=Console(stderr=True)) as progress:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from tailrace.agents.prompts import DENIED
+from tailrace.agents.builtin.prompts import DENIED
 from tailrace.console.formats import indented, shortened
 from tailrace.jsontext import Json
 from tailrace.runs.closing import STAND_IN

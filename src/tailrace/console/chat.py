@@ -9,11 +9,14 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.console import transcript
 from tailrace.console.messages import files_in, sub_agents_of
 from tailrace.console.pages import HEADERS, page
 from tailrace.console.transcript import Exchange
+from tailrace.db import Database
+from tailrace.db.tables import text_search, threads
+from tailrace.db.tables.threads import Thread
 from tailrace.errors import ModelError
 from tailrace.http.caller import Caller
 from tailrace.http.headers import KEY_HEADERS
@@ -22,8 +25,6 @@ from tailrace.http.uploads import file_response
 from tailrace.models.catalog import PROVIDERS
 from tailrace.runs.admission import new_id
 from tailrace.runs.request import RunOptions
-from tailrace.store import Database, text_search, threads
-from tailrace.store.threads import Thread
 
 TURNS_SHOWN = 40
 THREADS_SHOWN = 60

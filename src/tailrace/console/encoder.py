@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator
 from tailrace.console.cards import Card
 from tailrace.console.live_markdown import LiveMarkdown
 from tailrace.console.templating import part
+from tailrace.db.tables.runs import Run
 from tailrace.events import (
     Event,
     MessageFinished,
@@ -27,7 +28,6 @@ from tailrace.events import (
 )
 from tailrace.http.encoder import Encoder, ndjson
 from tailrace.runs.request import RunOptions
-from tailrace.store.runs import Run
 
 
 class ConsoleEncoder(Encoder):

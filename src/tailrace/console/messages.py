@@ -7,8 +7,10 @@ from langchain_core.messages import BaseMessage
 from msgspec.structs import replace
 
 from tailrace.agents.agent import OVERRIDE, AgentOptions
-from tailrace.agents.attachments import REFERENCE
+from tailrace.agents.builtin.attachments import REFERENCE
 from tailrace.console import transcript
+from tailrace.db.tables import threads
+from tailrace.db.tables.runs import Run
 from tailrace.errors import Conflict
 from tailrace.http.bodies import Body
 from tailrace.http.caller import Caller
@@ -17,8 +19,6 @@ from tailrace.http.protocol import Server
 from tailrace.http.user_message import user_message
 from tailrace.models.media import IMAGES
 from tailrace.runs.request import FROM_THE_START, RunOptions, RunRequest
-from tailrace.store import threads
-from tailrace.store.runs import Run
 from tailrace.tools.web import Mode
 
 NAME = "console"

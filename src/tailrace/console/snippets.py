@@ -12,10 +12,10 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from tailrace.agents.agent import Agent, AgentOptions
 from tailrace.console.formats import indented
+from tailrace.db.tables.runs import Run
 from tailrace.http.headers import KEY_HEADERS
 from tailrace.jsontext import Json, plain
 from tailrace.runs.request import RunOptions, messages_in
-from tailrace.store.runs import Run
 
 NOT_KEPT = "YOUR MESSAGE"  # a stateless run leaves no record of its input
 _ROLES = {"human": "user", "ai": "assistant"}

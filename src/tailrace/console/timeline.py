@@ -16,7 +16,7 @@ from tailrace.events import (
     Usage,
 )
 from tailrace.models.prices import cost_of
-from tailrace.runs.messages import from_fields
+from tailrace.threads.messages import from_fields
 
 
 @dataclass

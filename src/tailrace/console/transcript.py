@@ -8,11 +8,11 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from sqlalchemy import Connection
 
 from tailrace.console.cards import Card
+from tailrace.db.statements import ThreadKey
+from tailrace.db.tables import turns, usage
+from tailrace.db.tables.runs import Run
 from tailrace.errors import NotFound
-from tailrace.runs.messages import reasoning_of
-from tailrace.store import turns, usage
-from tailrace.store.runs import Run
-from tailrace.store.statements import ThreadKey
+from tailrace.threads.messages import reasoning_of
 
 Part = tuple[Literal["prose", "reasoning"], str] | tuple[Literal["card"], Card]
 

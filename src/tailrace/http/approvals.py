@@ -8,14 +8,14 @@ from langgraph.types import Command
 from msgspec.structs import replace
 
 from tailrace.agents.agent import Secrets
+from tailrace.db.checkpoints.unpacker import load_value
+from tailrace.db.tables import runs
+from tailrace.db.tables.runs import Run
 from tailrace.errors import Conflict
 from tailrace.http.errors import Unprocessable
 from tailrace.http.protocol import Server
 from tailrace.jsontext import Json
 from tailrace.runs.request import RunOptions, RunRequest
-from tailrace.store import runs
-from tailrace.store.runs import Run
-from tailrace.store.unpacker import load_value
 
 _DECIDED = "That has been decided already, or a newer message has denied it."
 

@@ -9,11 +9,12 @@ from urllib.parse import urlsplit
 from fastapi import Request
 
 from tailrace.config import Settings
+from tailrace.db import Database
+from tailrace.db.tables import tokens
 from tailrace.errors import RateLimited, Unauthorized
 from tailrace.http.bodies import route_path
 from tailrace.http.caller import Caller
 from tailrace.http.token_watch import TokenWatch, refusal_of
-from tailrace.store import Database, tokens
 
 COOKIE = "tailrace_token"
 ALWAYS_NEEDS_TOKEN = "/v3/"

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from fastapi import Request
 
 from tailrace.agents.agent import Agent, Agents
-from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.agents.graph import GraphAgent
+from tailrace.db.statements import ThreadKey
+from tailrace.db.tables.runs import Run
+from tailrace.db.tables.threads import Thread
+from tailrace.db.tables.tokens import DEFAULT_OWNER, Token
 from tailrace.errors import Forbidden, InvalidRequest, NotFound
 from tailrace.runs.request import RunRequest, check_id
-from tailrace.store.runs import Run
-from tailrace.store.statements import ThreadKey
-from tailrace.store.threads import Thread
-from tailrace.store.tokens import DEFAULT_OWNER, Token
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from fastapi import Response
 
+from tailrace.db.tables.runs import Run
 from tailrace.events import Event, RunFinished
 from tailrace.jsontext import dumps
 from tailrace.runs.reader import EVENTS_PER_READ
-from tailrace.store.runs import Run
 
 
 class Encoder(ABC):

@@ -10,17 +10,17 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 
 from tailrace.http.body_limits import has_large_body
-from tailrace.pacing import aside_if
+from tailrace.pacing import in_thread_if
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-async def aside_if_large(
+async def in_thread_if_large(
     request: Request, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs
 ) -> T:
     """For work that goes through all of the request's body."""
-    return await aside_if(has_large_body(request), work, *args, **kwargs)
+    return await in_thread_if(has_large_body(request), work, *args, **kwargs)
 
 
 def read_large_bodies_aside(router: APIRouter) -> None:

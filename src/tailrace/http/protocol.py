@@ -8,8 +8,12 @@ from msgspec.structs import replace
 from pydantic import BaseModel
 
 from tailrace.agents.agent import Agents
-from tailrace.agents.builtin import Resources
+from tailrace.agents.builtin.agent import Resources
 from tailrace.config import Settings
+from tailrace.db import Database
+from tailrace.db.tables import runs, threads
+from tailrace.db.tables.runs import Run
+from tailrace.db.tables.threads import Thread
 from tailrace.http.auth import Auth
 from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
@@ -22,9 +26,6 @@ from tailrace.http.stream import RunStream
 from tailrace.runs.engine import Engine
 from tailrace.runs.reader import Reader
 from tailrace.runs.request import RunRequest
-from tailrace.store import Database, runs, threads
-from tailrace.store.runs import Run
-from tailrace.store.threads import Thread
 
 MakeEncoder = Callable[[Run], Encoder]
 

@@ -7,9 +7,10 @@ from contextvars import Context
 
 from starlette.types import Scope
 
+from tailrace.db import Database
+from tailrace.db.tables import tokens
+from tailrace.db.tables.tokens import Token
 from tailrace.errors import StorageError, Unauthorized
-from tailrace.store import Database, tokens
-from tailrace.store.tokens import Token
 
 CHECK_SECONDS = 2
 Listener = Callable[[Unauthorized], None]

@@ -9,8 +9,11 @@ from langchain_core.messages import HumanMessage
 from sqlalchemy import Connection
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.attachments import inline, reference_to
-from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.builtin.agent import BuiltinAgent
+from tailrace.agents.builtin.attachments import inline, reference_to
+from tailrace.db.statements import ThreadKey
+from tailrace.db.tables import files
+from tailrace.db.tables.files import File
 from tailrace.errors import InvalidRequest, TooLarge
 from tailrace.http.caller import Caller
 from tailrace.http.content_parts import Enclosed, Linked, Part, Uploaded, parse_parts, parse_url
@@ -20,9 +23,6 @@ from tailrace.http.request_files import RequestFiles
 from tailrace.http.uploads import new_file
 from tailrace.jsontext import Json
 from tailrace.models.media import Intake, Room
-from tailrace.store import files
-from tailrace.store.files import File
-from tailrace.store.statements import ThreadKey
 from tailrace.tools.download import download
 
 MAX_ATTACHMENTS = 20

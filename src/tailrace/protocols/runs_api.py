@@ -6,12 +6,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
+from tailrace.db.tables import runs
+from tailrace.db.tables.runs import Run, Status
 from tailrace.http.caller import Caller
 from tailrace.http.openapi import SSE, replies
 from tailrace.http.protocol import Protocol, Server
 from tailrace.jsontext import Json
-from tailrace.store import runs
-from tailrace.store.runs import Run, Status
 
 METADATA_FILTER = "metadata."
 

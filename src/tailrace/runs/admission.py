@@ -10,14 +10,14 @@ from sqlalchemy import Connection
 from uuid_utils import uuid7
 
 from tailrace.agents.agent import OVERRIDE
+from tailrace.db.checkpoints.packer import Packer
+from tailrace.db.checkpoints.values import encode
+from tailrace.db.outbox import Outbox, write_rows
+from tailrace.db.tables import checkpoints, files, runs, threads, turns
+from tailrace.db.tables.runs import Run, Stop
 from tailrace.errors import Conflict, InvalidRequest, RateLimited
 from tailrace.jsontext import plain
 from tailrace.runs.request import RunRequest, messages_in
-from tailrace.store import checkpoints, files, runs, threads, turns
-from tailrace.store.outbox import Outbox, write_rows
-from tailrace.store.packer import Packer
-from tailrace.store.runs import Run, Stop
-from tailrace.store.values import encode
 
 _STOPS: dict[str, Stop] = {"interrupt": "keep", "rollback": "rollback"}
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from weakref import WeakMethod, WeakSet
 
-from tailrace.runs.endings import UNREAD, Ending
+from tailrace.runs.outcome import UNREAD, Ending
 from tailrace.runs.request import OnDisconnect
 
 PRESENCE_SECONDS = 3  # for which a reader on another server counts, each time it says so

@@ -17,8 +17,8 @@ from tailrace.events import (
 )
 from tailrace.jsontext import plain
 from tailrace.models.history import CUT_SHORT
-from tailrace.runs.messages import from_fields
-from tailrace.runs.unwritten import is_aside
+from tailrace.threads.messages import from_fields
+from tailrace.threads.unwritten import is_aside
 
 STAND_IN = "stand_in"  # a key of a made-up result's `response_metadata`
 UNFINISHED = "The run ended before this call did. It may or may not have taken effect."

@@ -7,14 +7,14 @@ from typing import Any
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from tailrace.db.outbox import Row, write_rows
+from tailrace.db.tables import checkpoints, logs, runs, threads, turns, usage
+from tailrace.db.tables.runs import Run
 from tailrace.events import ApprovalRequested, Event, MessageStarted, ModelCalled, RunFinished
 from tailrace.jsontext import Json
 from tailrace.models.prices import cost_of
-from tailrace.runs.watcher import Watcher
+from tailrace.runs.hooks import Watcher
 from tailrace.runs.writer import RunLost
-from tailrace.store import checkpoints, logs, runs, threads, turns, usage
-from tailrace.store.outbox import Row, write_rows
-from tailrace.store.runs import Run
 
 
 @dataclass

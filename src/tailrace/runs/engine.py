@@ -12,19 +12,20 @@ from sqlalchemy import Connection
 
 from tailrace.agents.agent import Agents, Secrets
 from tailrace.config import Settings
+from tailrace.db import Database
+from tailrace.db.statements import ThreadKey
+from tailrace.db.tables import runs, threads
+from tailrace.db.tables.runs import Run, Signals, Stop
 from tailrace.errors import Expired, StorageError, Unavailable
-from tailrace.pacing import aside_if
-from tailrace.runs import endings
+from tailrace.pacing import in_thread_if
+from tailrace.runs import outcome
 from tailrace.runs.admission import Admission
-from tailrace.runs.execution import Execution
-from tailrace.runs.news import News
+from tailrace.runs.hooks import Watcher, logging_failure
+from tailrace.runs.live_run import LiveRun
 from tailrace.runs.reader import Reader
 from tailrace.runs.request import RunRequest
 from tailrace.runs.turn import UNKNOWN
-from tailrace.runs.watcher import Watcher, logging_failure
-from tailrace.store import Database, runs, threads
-from tailrace.store.runs import Run, Signals, Stop
-from tailrace.store.statements import ThreadKey
+from tailrace.runs.wakeups import News
 
 CONCLUSION_SECONDS = 5
 CONFIRMATION_SECONDS = 1
@@ -40,7 +41,7 @@ class Engine:
         self.agents = agents
         self.worker = worker
         self.watchers: list[Watcher] = []
-        self.live: dict[str, Execution] = {}
+        self.live: dict[str, LiveRun] = {}
         self.news = News(announced=database.backend.shared)
         self._catching_up = asyncio.Lock()
         self.draining = False
@@ -58,7 +59,7 @@ class Engine:
         model = agent.model_for(request.options.agent, request.secrets)
         self._admitting += 1
         try:
-            admission = await aside_if(request.is_large, self._admission, request, model)
+            admission = await in_thread_if(request.is_large, self._admission, request, model)
             admitted = await self.database.write_unsynced(admission.decide)
             if admitted.seems_missed and not await self.was_missed(admitted.run):
                 admitted = await self.database.write_unsynced(admission.decide)
@@ -70,7 +71,7 @@ class Engine:
                 execution.obey(Signals(other.stop_requested, other.superseded, other.read_at))
         if admitted.is_new:
             input = request.input if run.origin == run.id else UNKNOWN
-            execution = Execution(
+            execution = LiveRun(
                 self.database, self.worker, run, agent, secrets=request.secrets, input=input
             )
             if admitted.on_new_thread:
@@ -123,7 +124,7 @@ class Engine:
                 await stack.enter_async_context(watcher.deleting(thread))
             await self.database.write(threads.delete, thread)
             for execution in [e for e in self.live.values() if e.run.thread == thread]:
-                execution.abandon(endings.DELETED)
+                execution.abandon(outcome.DELETED)
         for agent in self.agents.by_name.values():
             if agent.histories:
                 agent.histories.forget(thread)
@@ -141,25 +142,25 @@ class Engine:
     async def interrupt(self) -> None:
         self.draining = True
         for execution in self.live.values():
-            execution.stop(endings.INTERRUPTED)
+            execution.stop(outcome.INTERRUPTED)
         await _until(self._is_idle, CONCLUSION_SECONDS)
         for run_id, task in [*self._tasks.items()]:
-            self.live[run_id].abandon(endings.INTERRUPTED)
+            self.live[run_id].abandon(outcome.INTERRUPTED)
             task.cancel()
 
-    def launch(self, execution: Execution) -> None:
+    def launch(self, execution: LiveRun) -> None:
         self.live[execution.run.id] = execution
         self._tasks[execution.run.id] = asyncio.create_task(self._see_through(execution))
         self._count_live_runs()
 
-    def adopt(self, run: Run, **state: Any) -> Execution:
+    def adopt(self, run: Run, **state: Any) -> LiveRun:
         """An execution for a run that another server admitted."""
         agent = self.agents.by_name.get(run.agent)
-        execution = Execution(
+        execution = LiveRun(
             self.database, self.worker, run, agent or self.agents.get(), secrets=Secrets(), **state
         )
         if agent is None:
-            execution.stop(endings.AGENT_GONE)
+            execution.stop(outcome.AGENT_GONE)
         return execution
 
     def _admission(self, request: RunRequest, model: str | None) -> Admission:
@@ -172,7 +173,7 @@ class Engine:
             self.database.backend.exclude_others,
         )
 
-    async def _see_through(self, execution: Execution) -> None:
+    async def _see_through(self, execution: LiveRun) -> None:
         run_id = execution.run.id
         try:
             await self._wait_for_turn(execution)
@@ -183,7 +184,7 @@ class Engine:
                     reader.let_go()
         except Exception:
             logger.exception("Run %s could not be concluded", run_id)
-            execution.abandon(endings.INTERRUPTED)
+            execution.abandon(outcome.INTERRUPTED)
         finally:
             del self.live[run_id], self._tasks[run_id]
             self._count_live_runs()
@@ -192,7 +193,7 @@ class Engine:
         for watcher in self.watchers:
             watcher.live_runs_changed(len(self.live))
 
-    async def _wait_for_turn(self, execution: Execution) -> None:
+    async def _wait_for_turn(self, execution: LiveRun) -> None:
         """Even a run that is to stop waits, so that its message takes its place in the thread."""
         run = execution.run
         while run.status == "queued" and not execution.is_discarded:

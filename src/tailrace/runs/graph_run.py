@@ -16,12 +16,12 @@ from tailrace.errors import TailraceError
 from tailrace.events import Custom, Failure
 from tailrace.jsontext import plain
 from tailrace.models import failures
-from tailrace.runs.capture import Capture
-from tailrace.runs.recorder import Recorder
+from tailrace.runs.recording.capture import Capture
+from tailrace.runs.recording.recorder import Recorder
+from tailrace.runs.recording.results import CHUNKS, OUTPUT, TOTALS, Results
+from tailrace.runs.recording.shown_state import only_keys
+from tailrace.runs.recording.spans import SPAN_INPUTS, SPANS, Spans
 from tailrace.runs.request import RunOptions
-from tailrace.runs.results import CHUNKS, OUTPUT, TOTALS, Results
-from tailrace.runs.shown_state import only_keys
-from tailrace.runs.spans import SPAN_INPUTS, SPANS, Spans
 from tailrace.runs.turn import Turn
 
 _OWN_KINDS = {SPANS, SPAN_INPUTS, CHUNKS, TOTALS, OUTPUT}  # any other is a LangGraph stream mode

@@ -7,15 +7,16 @@ from contextlib import suppress
 
 from sqlalchemy import Connection
 
+from tailrace.db import Database
+from tailrace.db.tables import logs, runs
+from tailrace.db.tables.runs import Run
 from tailrace.errors import StorageError
 from tailrace.events import Event, Failure, RunFinished, Usage
 from tailrace.pacing import give_way
-from tailrace.runs import endings
+from tailrace.runs import outcome
 from tailrace.runs.audience import PRESENCE_SECONDS
-from tailrace.runs.execution import Execution
-from tailrace.runs.news import News
-from tailrace.store import Database, logs, runs
-from tailrace.store.runs import Run
+from tailrace.runs.live_run import LiveRun
+from tailrace.runs.wakeups import News
 
 EVENTS_PER_READ = 256
 _EXPIRED = Failure("log_expired", "The run's log has expired.")
@@ -30,7 +31,7 @@ class Reader:
         news: News,
         catching_up: asyncio.Lock,
         run: Run,
-        find_live: Callable[[str], Execution | None],
+        find_live: Callable[[str], LiveRun | None],
     ) -> None:
         self.run = run
         self._database = database
@@ -38,7 +39,7 @@ class Reader:
         self._news = news
         self._catching_up = catching_up
         self._find_live = find_live
-        self._live: Execution | None = None
+        self._live: LiveRun | None = None
         self._cursor = 0
         self._loaded: list[Event] = []  # from the store, and not read yet
         self._behind = False
@@ -115,7 +116,7 @@ class Reader:
         self._waiter = self._news.next_of(self.run.id)
         run, events = await self._database.read(self._load)
         if run is None or not run.log_kept:
-            error = _EXPIRED if run else endings.DELETED.error
+            error = _EXPIRED if run else outcome.DELETED.error
             return [RunFinished(time.time(), "stopped", Usage(), error)]
         self.run = run
         with suppress(StorageError):

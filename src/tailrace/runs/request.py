@@ -9,10 +9,10 @@ from langchain_core.messages import LC_AUTO_PREFIX, BaseMessage
 from langgraph.types import Command
 
 from tailrace.agents.agent import AgentOptions, Secrets
+from tailrace.db.tables.files import File
+from tailrace.db.tables.runs import Run
 from tailrace.errors import InvalidRequest
 from tailrace.jsontext import Json, dumps, plain
-from tailrace.store.files import File
-from tailrace.store.runs import Run
 
 MAX_ID_LENGTH = 256
 FROM_THE_START = ""

@@ -18,21 +18,22 @@ from langgraph.errors import InvalidUpdateError
 from langgraph.types import StateSnapshot, StateUpdate
 from sqlalchemy import Connection
 
+from tailrace.db import Database
+from tailrace.db.checkpoints.checkpointer import Checkpointer
+from tailrace.db.checkpoints.packer import Packer
+from tailrace.db.outbox import Outbox, Row, write_rows
+from tailrace.db.statements import ThreadKey
+from tailrace.db.tables import checkpoints, logs, runs, threads, turns
+from tailrace.db.tables.runs import Run
+from tailrace.db.tables.threads import Thread
 from tailrace.errors import Conflict, InvalidRequest, TailraceError
 from tailrace.events import RunFinished, RunStarted, Usage
-from tailrace.runs import endings
+from tailrace.runs import outcome
 from tailrace.runs.admission import new_id
 from tailrace.runs.engine import Engine
-from tailrace.runs.repair import repair
 from tailrace.runs.request import messages_in
-from tailrace.runs.thread_state import ThreadState
-from tailrace.store import Database, checkpoints, logs, runs, threads, turns
-from tailrace.store.checkpointer import Checkpointer
-from tailrace.store.outbox import Outbox, Row, write_rows
-from tailrace.store.packer import Packer
-from tailrace.store.runs import Run
-from tailrace.store.statements import ThreadKey
-from tailrace.store.threads import Thread
+from tailrace.threads.repair import repair
+from tailrace.threads.state import ThreadState
 
 STATE_UPDATE = "state_update"  # the `protocol` of an update's record
 Supersteps = Sequence[Sequence[StateUpdate]]
@@ -182,14 +183,14 @@ class _Change:
             created_at=now,
             finished_at=now,
         )
-        ending = endings.COMPLETED
+        ending = outcome.COMPLETED
         if last and last.status == "waiting" and not forks:
             # The paused turn goes on from here, with what it was started with.
             run.turn, run.attempt, run.resumed_from = last.turn, last.attempt + 1, last.id
             run.options = {"agent": last.options.get("agent", {})}
             run.brought_secrets = last.brought_secrets
             if self.after.next or self.state.namespace:
-                ending = endings.WAITING
+                ending = outcome.WAITING
         run.status = ending.status
         runs.add(connection, run)
         finished = RunFinished(now, ending.status, Usage(), ending.error)

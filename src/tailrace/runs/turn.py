@@ -11,18 +11,18 @@ from langgraph.types import Command
 from sqlalchemy import Connection
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.prompts import DENIED
+from tailrace.agents.builtin.prompts import DENIED
+from tailrace.db.checkpoints.checkpointer import Checkpointer
+from tailrace.db.checkpoints.unpacker import load_value
+from tailrace.db.tables import checkpoints, turns
+from tailrace.db.tables.runs import Run
 from tailrace.errors import NotFound, StorageError
 from tailrace.events import Place
 from tailrace.runs.closing import with_every_call_answered
-from tailrace.runs.recorder import Recorder
-from tailrace.runs.repair import is_repair_by, repair
+from tailrace.runs.recording.recorder import Recorder
 from tailrace.runs.request import FROM_THE_START, RunOptions, messages_in
 from tailrace.runs.writer import RunLost, RunWriter
-from tailrace.store import checkpoints, turns
-from tailrace.store.checkpointer import Checkpointer
-from tailrace.store.runs import Run
-from tailrace.store.unpacker import load_value
+from tailrace.threads.repair import is_repair_by, repair
 
 UNKNOWN: Any = object()
 

@@ -6,11 +6,12 @@ from weakref import proxy
 
 from sqlalchemy import Connection
 
+from tailrace.db import Database
+from tailrace.db.outbox import Outbox, Row
+from tailrace.db.tables import logs, runs
+from tailrace.db.tables.runs import Run, Signals
 from tailrace.errors import TailraceError
 from tailrace.runs.log import Log
-from tailrace.store import Database, logs, runs
-from tailrace.store.outbox import Outbox, Row
-from tailrace.store.runs import Run, Signals
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -9,9 +9,10 @@ from importlib.metadata import version
 from fastapi import FastAPI
 
 from tailrace.agents.agent import Agents
-from tailrace.agents.builtin import BuiltinAgent, Resources
+from tailrace.agents.builtin.agent import BuiltinAgent, Resources
 from tailrace.agents.registry import load_agents, prepare_graphs
 from tailrace.config import Settings, load_config
+from tailrace.db import presence_for
 from tailrace.errors import ModelError
 from tailrace.http.auth import Auth
 from tailrace.http.errors import ErrorResponder
@@ -21,8 +22,7 @@ from tailrace.http.openapi import error_replies
 from tailrace.http.protocol import Server
 from tailrace.models.prices import own_price_lists
 from tailrace.runs.engine import Engine
-from tailrace.runs.upkeep import Upkeep
-from tailrace.store import presence_for
+from tailrace.runs.maintenance import Upkeep
 from tailrace.web.lifetime import Lifetime
 from tailrace.web.openapi import App
 from tailrace.web.protocols import PROTOCOLS, PUBLIC_PATHS

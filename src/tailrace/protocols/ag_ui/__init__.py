@@ -4,7 +4,7 @@ from fastapi import APIRouter, Request, Response
 
 from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
-from tailrace.http.large_bodies import aside_if_large
+from tailrace.http.large_bodies import in_thread_if_large
 from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Protocol, Server
 from tailrace.protocols.ag_ui import state
@@ -32,7 +32,7 @@ def routes(server: Server) -> APIRouter:
         """Run the agent, as a stream of AG-UI events."""
         caller = Caller.of(request)
         chosen = caller.pick_chat_agent(server.agents, agent)
-        chat = await aside_if_large(request, body.chat)
+        chat = await in_thread_if_large(request, body.chat)
         shown = state.shown_keys(chosen, caller.shown_state(chosen))
         chat.state = state.writable(chosen, body.state)
         options = RunOptions(

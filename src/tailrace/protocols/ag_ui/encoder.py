@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from tailrace.db.tables.runs import Run
 from tailrace.events import (
     ApprovalRequested,
     Custom,
@@ -23,7 +24,6 @@ from tailrace.http.encoder import sse
 from tailrace.jsontext import Json
 from tailrace.protocols.resent.chat import as_text, kind_of
 from tailrace.protocols.resent.parts import Part, PartEncoder, Words, token_counts
-from tailrace.store.runs import Run
 
 NAME = "ag-ui"
 VERSION = "1.0"

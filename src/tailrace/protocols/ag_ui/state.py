@@ -5,7 +5,7 @@ from collections.abc import Collection
 from langgraph.channels import LastValue
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.jsontext import Json
 
 

@@ -2,18 +2,18 @@
 
 from fastapi import APIRouter, Request, Response
 
+from tailrace.db.tables import runs
+from tailrace.db.tables.runs import Run
 from tailrace.events import Event
 from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
-from tailrace.http.large_bodies import aside_if_large
+from tailrace.http.large_bodies import in_thread_if_large
 from tailrace.http.openapi import Responses, event_stream
 from tailrace.http.protocol import Protocol, Server
 from tailrace.protocols.ai_sdk.encoder import NAME, UIMessageEncoder
 from tailrace.protocols.ai_sdk.request import UIChatRequest
 from tailrace.protocols.resent import reconcile
 from tailrace.runs.request import RunOptions
-from tailrace.store import runs
-from tailrace.store.runs import Run
 
 _STREAM = event_stream("A UI message stream.")
 _STREAM_OR_NOTHING: Responses = _STREAM | {204: {"description": "There is nothing to resume."}}
@@ -35,7 +35,7 @@ def routes(server: Server) -> APIRouter:
         """Answer a `useChat` request, as a UI message stream."""
         chosen = Caller.of(request).pick_chat_agent(server.agents, agent)
         options = RunOptions(view=body.view())
-        sent = await aside_if_large(request, body.chat)
+        sent = await in_thread_if_large(request, body.chat)
         return await reconcile.stream(server, request, chosen, sent, options)
 
     @router.get("/{chat_id}/stream", summary="Resume a chat's answer", responses=_STREAM_OR_NOTHING)

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from tailrace.agents.prompts import DENIED
+from tailrace.agents.builtin.prompts import DENIED
+from tailrace.db.tables.runs import Run
 from tailrace.events import (
     ApprovalRequested,
     Custom,
@@ -25,7 +26,6 @@ from tailrace.protocols.resent.parts import (
     ran_out_of_tokens,
     token_counts,
 )
-from tailrace.store.runs import Run
 from tailrace.tools.web import CRAWL, EXTRACT, SEARCH
 
 NAME = "ai-sdk"

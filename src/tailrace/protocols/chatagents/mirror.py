@@ -18,16 +18,17 @@ from cachetools import LRUCache
 from pydantic import ValidationError
 from sqlalchemy import Connection
 
+from tailrace.db import Database
+from tailrace.db.statements import ThreadKey
+from tailrace.db.tables import mirrors, threads, turns
+from tailrace.db.tables.runs import Run
+from tailrace.db.tables.tokens import DEFAULT_OWNER
 from tailrace.errors import TailraceError
 from tailrace.http.errors import describe_mistakes
 from tailrace.protocols.chatagents import session_format
 from tailrace.protocols.chatagents.encoder import NAME
+from tailrace.runs.hooks import Watcher
 from tailrace.runs.request import check_id
-from tailrace.runs.watcher import Watcher
-from tailrace.store import Database, mirrors, threads, turns
-from tailrace.store.runs import Run
-from tailrace.store.statements import ThreadKey
-from tailrace.store.tokens import DEFAULT_OWNER
 
 T = TypeVar("T")
 IMPORTED = "sessions imported"

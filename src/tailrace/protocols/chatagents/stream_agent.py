@@ -7,7 +7,7 @@ from langchain_core.messages import HumanMessage
 from pydantic import Field
 
 from tailrace.agents.agent import Agent, AgentOptions
-from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.errors import InvalidRequest, ModelError, Unauthorized
 from tailrace.http.bodies import Body, Word
 from tailrace.http.caller import Caller

@@ -12,8 +12,9 @@ from langgraph.pregel import Pregel
 from pydantic import BaseModel, Field, create_model
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.agents.graph import Graph
+from tailrace.db.tables.search import contains
 from tailrace.errors import InvalidRequest
 from tailrace.http.bodies import Body, Names, json_response
 from tailrace.http.caller import Caller
@@ -21,7 +22,6 @@ from tailrace.http.protocol import Server
 from tailrace.jsontext import Json, plain
 from tailrace.protocols.langgraph.replies import AssistantReply
 from tailrace.protocols.langgraph.shapes import selected, timestamp
-from tailrace.store.search import contains
 
 ASSISTANT = "/assistants/{assistant_id}"
 

@@ -12,14 +12,17 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from tailrace.agents.agent import AgentOptions
-from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.builtin.agent import BuiltinAgent
+from tailrace.db.statements import ThreadKey
+from tailrace.db.tables import runs, search, turns
+from tailrace.db.tables.runs import Run
 from tailrace.errors import Conflict, InvalidRequest
 from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
-from tailrace.http.large_bodies import aside_if_large
+from tailrace.http.large_bodies import in_thread_if_large
 from tailrace.http.protocol import Server
 from tailrace.http.user_message import user_message
-from tailrace.pacing import MANY_MESSAGES, aside_if, paced
+from tailrace.pacing import MANY_MESSAGES, in_thread_if, paced
 from tailrace.protocols.client_messages import with_parsed_messages
 from tailrace.protocols.langgraph.encoder import NAME
 from tailrace.protocols.langgraph.history import News, may_repeat, news_in
@@ -30,10 +33,7 @@ from tailrace.protocols.resent.alignment import fork_point
 from tailrace.protocols.resent.reconcile import FROM_A_PAGE
 from tailrace.runs.admission import new_id
 from tailrace.runs.request import OnDisconnect, RunOptions, RunRequest, messages_in
-from tailrace.runs.thread_state import ThreadState
-from tailrace.store import runs, search, turns
-from tailrace.store.runs import Run
-from tailrace.store.statements import ThreadKey
+from tailrace.threads.state import ThreadState
 
 Delivery = Literal["stream", "wait", "background"]
 _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
@@ -63,7 +63,7 @@ class Decoder:
             agent=self._agent.name,
             protocol=NAME,
             thread_id=None if self._is_new else self._thread.thread_id,
-            input=await aside_if_large(self._request, self._input),
+            input=await in_thread_if_large(self._request, self._input),
             options=self._options(delivery),
             metadata=body.metadata,
             strategy=body.multitask_strategy or "wait",
@@ -195,7 +195,7 @@ class Decoder:
         self, sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str | None]
     ) -> News:
         is_long = len(stored) > MANY_MESSAGES or has_large_body(self._request)
-        return await aside_if(is_long, news_in, sent, stored, seen)
+        return await in_thread_if(is_long, news_in, sent, stored, seen)
 
     async def _fit_for_model(
         self, messages: list[BaseMessage], model: str | None

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from tailrace.db.tables.runs import Run
 from tailrace.events import (
     ApprovalRequested,
     Custom,
@@ -25,7 +26,6 @@ from tailrace.jsontext import Json, dumps
 from tailrace.protocols.langgraph.messages import Delta, StreamedMessage
 from tailrace.protocols.langgraph.shapes import path_of
 from tailrace.protocols.langgraph.view import View
-from tailrace.store.runs import Run
 
 NAME = "langgraph"
 INTERRUPT = "__interrupt__"

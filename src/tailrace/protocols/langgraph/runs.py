@@ -8,6 +8,8 @@ from msgspec.structs import replace
 from pydantic import Field
 from starlette.types import Receive, Scope, Send
 
+from tailrace.db.tables import runs, search, turns
+from tailrace.db.tables.runs import Run
 from tailrace.errors import Conflict, InvalidRequest, NotFound
 from tailrace.events import Failure
 from tailrace.http.bodies import Body, json_response
@@ -42,8 +44,6 @@ from tailrace.protocols.langgraph.state import Selection, state_for
 from tailrace.protocols.langgraph.view import INSPECTING_MODES, Mode, View
 from tailrace.runs.request import RunOptions
 from tailrace.runs.state_update import STATE_UPDATE
-from tailrace.store import runs, search, turns
-from tailrace.store.runs import Run
 
 RUN = f"{THREAD}/runs/{{run_id}}"
 Action = Literal["interrupt", "rollback"]

@@ -8,10 +8,10 @@ from urllib.parse import quote
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import PregelTask, StateSnapshot
 
+from tailrace.db.tables.runs import Run, Status
+from tailrace.db.tables.threads import Thread
 from tailrace.jsontext import Json, plain
 from tailrace.runs.request import RunOptions
-from tailrace.store.runs import Run, Status
-from tailrace.store.threads import Thread
 
 T = TypeVar("T")
 THREAD = "/threads/{thread_id:path}"

@@ -15,7 +15,7 @@ from tailrace.protocols.client_messages import with_parsed_messages
 from tailrace.protocols.langgraph.replies import CheckpointReply, StateReply
 from tailrace.protocols.langgraph.shapes import THREAD, checkpoint_shape, selected, state_shape
 from tailrace.runs.state_update import update_state
-from tailrace.runs.thread_state import ThreadState
+from tailrace.threads.state import ThreadState
 
 CheckpointId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{0,64}$")]
 Selection = Annotated[list[str] | None, Query()]

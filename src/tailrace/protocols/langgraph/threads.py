@@ -10,6 +10,11 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from sqlalchemy import Connection
 
+from tailrace.db.statements import ThreadKey
+from tailrace.db.tables import search, threads
+from tailrace.db.tables.runs import Status
+from tailrace.db.tables.search import ThreadQuery
+from tailrace.db.tables.threads import Thread
 from tailrace.errors import Conflict, NotFound, TailraceError
 from tailrace.http.bodies import Body, Metadata, Names, check_metadata, json_response
 from tailrace.http.caller import Caller
@@ -28,12 +33,7 @@ from tailrace.protocols.langgraph.state import Update, state_for
 from tailrace.protocols.langgraph.unsupported import NotSupported
 from tailrace.runs.admission import new_id
 from tailrace.runs.state_update import update_state
-from tailrace.runs.thread_state import ThreadState
-from tailrace.store import search, threads
-from tailrace.store.runs import Status
-from tailrace.store.search import ThreadQuery
-from tailrace.store.statements import ThreadKey
-from tailrace.store.threads import Thread
+from tailrace.threads.state import ThreadState
 
 PAGE = 100
 _AGENT_KEYS = ("graph_id", "assistant_id")

@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 import msgspec
 
+from tailrace.db.tables.runs import Run
 from tailrace.jsontext import Json
 from tailrace.protocols.langgraph.shapes import STEP_FAILED
 from tailrace.protocols.last_turn import last_turn
 from tailrace.runs.request import RunOptions
-from tailrace.store.runs import Run
 
 Mode = Literal[
     "values",

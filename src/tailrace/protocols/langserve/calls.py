@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailrace.agents.agent import Agent, AgentOptions
-from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.errors import Forbidden
 from tailrace.http.caller import Caller
 from tailrace.http.errors import Unprocessable
 from tailrace.jsontext import Json
 from tailrace.protocols.langserve.bodies import Config
 from tailrace.protocols.langserve.signature import BuiltinChoices, Signature, Where, validated
+from tailrace.runs.recording.results import CHUNKS, OUTPUT, TOTALS
+from tailrace.runs.recording.spans import SPAN_INPUTS, SPANS
 from tailrace.runs.request import RunOptions, RunRequest
-from tailrace.runs.results import CHUNKS, OUTPUT, TOTALS
-from tailrace.runs.spans import SPAN_INPUTS, SPANS
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from tailrace.http.protocol import Server
 from tailrace.jsontext import Json
 from tailrace.protocols.langserve.mistakes import failure_body
 from tailrace.protocols.langserve.stream import with_text_content
+from tailrace.runs.recording.results import OUTPUT
 from tailrace.runs.request import RunRequest
-from tailrace.runs.results import OUTPUT
 
 
 class Result(NamedTuple):

@@ -12,7 +12,7 @@ from tailrace.http.bodies import json_response
 from tailrace.http.caller import Caller
 from tailrace.http.errors import Unprocessable
 from tailrace.http.headers import documented
-from tailrace.http.large_bodies import aside_if_large
+from tailrace.http.large_bodies import in_thread_if_large
 from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Server
 from tailrace.jsontext import Json
@@ -54,7 +54,7 @@ class Endpoints:
     ) -> Response:
         """Run the agent, and return its output."""
         target = self._target(request, agent, config_hash)
-        run = await aside_if_large(
+        run = await in_thread_if_large(
             request, target.run_request, calls.INVOKE, body.input, body.config
         )
         return await invoke.invoke(self._server, request, run)
@@ -68,7 +68,7 @@ class Endpoints:
         if len(configs) != count:
             raise Unprocessable(f"There are {count} inputs but {len(configs)} configs.")
         runs = [
-            await aside_if_large(
+            await in_thread_if_large(
                 request, target.run_request, calls.INVOKE, input, config, where=("inputs", position)
             )
             for position, (input, config) in enumerate(zip(body.inputs, configs, strict=True))
@@ -116,7 +116,7 @@ class Endpoints:
     ) -> Response:
         filters = body.model_dump(include=set(Filters.model_fields), exclude_none=True)
         target = self._target(request, agent, config_hash)
-        run = await aside_if_large(
+        run = await in_thread_if_large(
             request, target.run_request, method, body.input, body.config, filters=filters
         )
         return await self._server.stream(request, run)

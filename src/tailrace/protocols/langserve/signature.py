@@ -11,7 +11,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import BaseModel, RootModel, ValidationError, create_model
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.agents.graph import original_runnable
 from tailrace.errors import InvalidRequest
 from tailrace.http.bodies import Body, Word

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tailrace.db.tables.runs import Run
 from tailrace.events import (
     Detail,
     Event,
@@ -17,9 +18,8 @@ from tailrace.jsontext import Json, dumps
 from tailrace.protocols.call_chunks import CallChunks
 from tailrace.protocols.langserve.bodies import Filters
 from tailrace.protocols.langserve.stream import RunnableEncoder
-from tailrace.runs.results import CHUNKS, TOTALS
-from tailrace.runs.spans import SPANS
-from tailrace.store.runs import Run
+from tailrace.runs.recording.results import CHUNKS, TOTALS
+from tailrace.runs.recording.spans import SPANS
 
 # Stands for a token's text in a template. With a new span's id, no client can have sent it.
 _HOLE = "\0token:{}"

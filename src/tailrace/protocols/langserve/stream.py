@@ -3,13 +3,13 @@
 from collections.abc import Iterable
 from typing import Any
 
+from tailrace.db.tables.runs import Run
 from tailrace.events import ApprovalRequested, Detail, Event, RunFinished, RunStarted
 from tailrace.http.encoder import Encoder, sse
 from tailrace.protocols.langserve.mistakes import failure_body
 from tailrace.protocols.last_turn import last_turn
+from tailrace.runs.recording.results import CHUNKS, OUTPUT
 from tailrace.runs.request import RunOptions
-from tailrace.runs.results import CHUNKS, OUTPUT
-from tailrace.store.runs import Run
 
 END = b"event: end\n\n"  # with any data, the JS client would take it for a chunk
 

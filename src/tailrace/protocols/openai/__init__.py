@@ -6,12 +6,13 @@ from contextlib import closing
 from fastapi import APIRouter, Request, Response
 
 from tailrace.agents.agent import Agent
+from tailrace.db.tables.runs import Run
 from tailrace.errors import NotFound
 from tailrace.http.bodies import json_response
 from tailrace.http.caller import Caller
 from tailrace.http.disconnect import unless_client_leaves
 from tailrace.http.headers import documented, header_in
-from tailrace.http.large_bodies import aside_if_large
+from tailrace.http.large_bodies import in_thread_if_large
 from tailrace.http.openapi import event_stream
 from tailrace.http.protocol import Protocol, Server
 from tailrace.protocols.openai.encoder import NAME, ChunkEncoder, completion, error_body
@@ -21,7 +22,6 @@ from tailrace.protocols.resent import reconcile
 from tailrace.protocols.resent.chat import Chat
 from tailrace.runs.reader import Reader
 from tailrace.runs.request import RunOptions
-from tailrace.store.runs import Run
 
 THREAD_HEADER = "X-Thread-Id"
 OPEN_WEBUI_HEADER = "X-OpenWebUI-Chat-Id"
@@ -58,7 +58,7 @@ def routes(server: Server) -> APIRouter:
     async def create_chat_completion(request: Request, body: ChatCompletionRequest) -> Response:
         """Answer a conversation, whole or in chunks."""
         agent = _agent(server, request, body.model)
-        chat = await aside_if_large(request, _chat, request, body)
+        chat = await in_thread_if_large(request, _chat, request, body)
         view = {"include_usage": body.stream_options.include_usage}
         options = RunOptions(on_disconnect="cancel", view=view)
         if body.stream:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
+from tailrace.db.tables.runs import Run
 from tailrace.errors import TailraceError
 from tailrace.events import (
     ApprovalRequested,
@@ -21,7 +22,6 @@ from tailrace.protocols.chatagents.encoder import gap_after
 from tailrace.protocols.resent.chat import as_text, kind_of
 from tailrace.protocols.resent.parts import DONE, ran_out_of_tokens
 from tailrace.runs.request import RunOptions
-from tailrace.store.runs import Run
 
 NAME = "openai"
 SHOWN_ARGUMENTS = 200  # characters

@@ -13,8 +13,8 @@ from prometheus_client import (
 )
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from tailrace.runs.watcher import Watcher
-from tailrace.store.runs import Run
+from tailrace.db.tables.runs import Run
+from tailrace.runs.hooks import Watcher
 
 SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 900)
 MAX_MODELS = 100  # a client can name any model, and each name is a time series

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from tailrace.db.tables.runs import Run
 from tailrace.events import (
     Event,
     MessageFinished,
@@ -15,7 +16,6 @@ from tailrace.events import (
 from tailrace.http.encoder import Encoder, sse
 from tailrace.jsontext import Json, dumps
 from tailrace.runs.request import RunOptions
-from tailrace.store.runs import Run
 
 Words = TextDelta | ReasoningDelta
 DONE = b"data: [DONE]\n\n"

@@ -10,24 +10,24 @@ from msgspec import structs
 from sqlalchemy import Connection
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.agents.report import describe
 from tailrace.config.file import LOAD_SKILL
+from tailrace.db.statements import ThreadKey
+from tailrace.db.tables import runs, turns
+from tailrace.db.tables.runs import Run
 from tailrace.errors import Conflict, Forbidden
 from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
-from tailrace.http.large_bodies import aside_if_large
+from tailrace.http.large_bodies import in_thread_if_large
 from tailrace.http.protocol import Server
 from tailrace.http.stream import RunStream
-from tailrace.pacing import MANY_MESSAGES, aside_if, paced
+from tailrace.pacing import MANY_MESSAGES, in_thread_if, paced
 from tailrace.protocols.resent.alignment import Alignment, align, fork_point
 from tailrace.protocols.resent.chat import Chat, ClientTool, kind_of
 from tailrace.protocols.resent.questions import Questions
 from tailrace.runs.reader import Reader
 from tailrace.runs.request import RunOptions, RunRequest
-from tailrace.store import runs, turns
-from tailrace.store.runs import Run
-from tailrace.store.statements import ThreadKey
 from tailrace.tools.web import CRAWL, EXTRACT, SEARCH
 
 FROM_A_PAGE = (
@@ -50,7 +50,7 @@ async def start(
     server: Server, request: Request, agent: Agent, chat: Chat, options: RunOptions
 ) -> tuple[Reader, Run]:
     """The reader of the run that answers `chat`, and that run with this request's view."""
-    await aside_if_large(request, chat.check)
+    await in_thread_if_large(request, chat.check)
     chat.tools = _usable(chat.tools, agent)
     decision = await _Reconciler(server, request, agent, chat, options).decide()
     if isinstance(decision, Run):
@@ -94,7 +94,7 @@ class _Reconciler:
         found = Alignment(len(transcript), 0)
         if chat.exchanges:
             is_long = len(transcript) > MANY_MESSAGES or has_large_body(self._http)
-            found = await aside_if(is_long, align, chat, transcript)
+            found = await in_thread_if(is_long, align, chat, transcript)
         if last and self._is_about_last_turn(found, transcript):
             if last.status == "waiting" and (answers := self._answers_to(last)):
                 return self._resume(last, answers)

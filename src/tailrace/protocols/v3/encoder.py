@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from langchain_core.load import dumpd
 
+from tailrace.db.tables.runs import Run
 from tailrace.events import (
     ApprovalRequested,
     Event,
@@ -24,9 +25,8 @@ from tailrace.protocols.call_chunks import CallChunks
 from tailrace.protocols.chatagents.encoder import gap_after
 from tailrace.protocols.v3.failures import SUB_AGENT_ERROR, error_data
 from tailrace.runs.closing import STAND_IN
-from tailrace.runs.messages import from_fields
 from tailrace.runs.request import RunOptions
-from tailrace.store.runs import Run
+from tailrace.threads.messages import from_fields
 
 NAME = "v3"
 

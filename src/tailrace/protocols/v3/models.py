@@ -8,7 +8,7 @@ from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin import BuiltinAgent
+from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.errors import InvalidRequest, ModelError
 from tailrace.http.caller import Caller
 from tailrace.http.headers import keys_in

@@ -1,0 +1,155 @@
+"""The built-in agent: a ReAct loop, with its model and tools chosen per run."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Literal
+
+from tailrace.agents.agent import Agent, AgentOptions, RunScope, Secrets
+from tailrace.agents.builtin import prompts
+from tailrace.agents.builtin.client_tools import client_tools
+from tailrace.agents.builtin.loop import build_graph
+from tailrace.agents.builtin.run_context import RunContext
+from tailrace.agents.builtin.skills import offer_skills, warn_of_unpublished
+from tailrace.agents.builtin.sub_agents import sub_agent_tools
+from tailrace.config import AgentConfig, Config, Settings
+from tailrace.db import Database, open_database
+from tailrace.db.checkpoints.histories import Histories
+from tailrace.errors import ModelError
+from tailrace.models.catalog import ModelId, parse
+from tailrace.models.pool import Models
+from tailrace.tools.outgoing import Outgoing
+from tailrace.tools.tavily import Tavily
+from tailrace.tools.toolbox import Toolbox
+from tailrace.tools.web import DEPTHS, Web
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What all built-in agents share."""
+
+    settings: Settings
+    config: Config
+    database: Database
+    models: Models
+    tavily: Tavily
+    outgoing: Outgoing = field(default_factory=Outgoing)
+    histories: Histories = field(default_factory=Histories)
+    cleanup: AsyncExitStack = field(default_factory=AsyncExitStack)
+
+    @staticmethod
+    def open(settings: Settings, config: Config) -> "Resources":
+        models, tavily = Models(settings, config.models), Tavily(settings.tavily_base_url)
+        return Resources(settings, config, open_database(settings), models, tavily)
+
+    async def close(self) -> None:
+        await self.cleanup.aclose()
+        await self.outgoing.close()
+        await self.tavily.close()
+        await self.models.close()
+        await self.database.close()
+
+
+class BuiltinAgent:
+    chats = True
+    recovery: Literal["journal", "checkpoint", "none"] = "journal"
+
+    def __init__(self, name: str, config: AgentConfig, resources: Resources) -> None:
+        self.name = name
+        self.description = config.description
+        self.config = config
+        self.toolbox = Toolbox(config, resources.config, resources.outgoing)
+        resources.cleanup.push_async_callback(self.toolbox.close)
+        self.sub_agents: list[Agent] = []
+        self.resources = resources
+        self.histories: Histories | None = resources.histories
+        self.graph = build_graph()
+
+    def find_sub_agents(self, agents: Mapping[str, Agent]) -> None:
+        self.resources.config.check_references(agents)
+        self.sub_agents = [agents[name] for name in self.config.sub_agents]
+
+    async def prepare(self) -> None:
+        await self.toolbox.prepare()
+        if names := self.config.skills:
+            await warn_of_unpublished(self.resources.database, self.name, names)
+
+    @property
+    def is_flat(self) -> bool:
+        return not self.sub_agents
+
+    @property
+    def uses_web(self) -> bool:
+        return "web" in self.config.tools
+
+    def model_id(self, asked: str | None = None) -> ModelId:
+        """A request that names only the provider of the agent's own model gets that model."""
+        models = self.resources.models
+        own = self.config.model or models.default_name()
+        if asked is None or parse(asked) == (parse(own).provider, "default"):
+            asked = own
+        return models.catalog.resolve(asked)
+
+    def listed_models(self) -> dict[ModelId, list[ModelId]]:
+        """Its own model and then all that have an alias, each with its aliases."""
+        catalog = self.resources.models.catalog
+        listed: dict[ModelId, list[ModelId]] = {self.model_id(): []}
+        for alias in catalog.aliases:
+            with suppress(ModelError):
+                listed.setdefault(catalog.resolve(str(alias)), []).append(alias)
+        return listed
+
+    def model_for(self, options: AgentOptions, secrets: Secrets) -> str:
+        client_tools(options.client_tools)
+        model = self.model_id(options.model)
+        self.resources.models.key_for(model.provider, secrets.keys)
+        return str(model)
+
+    @asynccontextmanager
+    async def context(self, scope: RunScope) -> AsyncIterator[RunContext]:
+        session, options = await self._session(scope), scope.options
+        session.instructions += [self.config.instructions or prompts.ASSISTANT, prompts.LANGUAGE]
+        if self.uses_web:
+            self._offer_web(session)
+        if self.config.skills:
+            await offer_skills(session, self.config.skills)
+        session.offer(*sub_agent_tools(self.sub_agents, scope, str(session.model_id)))
+        async with self.toolbox.opened(scope.secrets.environment) as (tools, unavailable):
+            # The client's come last, so they never take the place of the agent's own.
+            session.offer(*tools, *client_tools(options.client_tools))
+            session.instructions += [
+                prompts.UNAVAILABLE.format(name=n) for n in sorted(unavailable)
+            ]
+            if options.instructions:
+                session.instructions.append(options.instructions)
+            session.instructions.append(f"Today is {date.today():%A, %d %B %Y}.")
+            try:
+                yield session
+            finally:
+                vars(session).clear()  # a pooled connection's context may keep it, and its keys
+
+    async def _session(self, scope: RunScope) -> RunContext:
+        # A sub-agent is asked for its caller's model, which it uses only if it has none.
+        asked = None if scope.depth and self.config.model else scope.options.model
+        models, model_id, secrets = self.resources.models, self.model_id(asked), scope.secrets
+        model = await models.get(model_id, secrets.keys)
+        return RunContext(
+            scope,
+            self.resources.database,
+            model_id,
+            model,
+            models.context_window(model_id, model),
+            self.config.max_steps,
+            hidden=[*secrets.keys.values(), *secrets.environment.values(), *self.toolbox.secrets],
+        )
+
+    def _offer_web(self, session: RunContext) -> None:
+        async def summarise(content: str) -> str:
+            instructions = prompts.READ_FOR_QUESTION.format(question=session.question)
+            return await session.condenser.condense(instructions, content)
+
+        mode, resources = session.scope.options.mode, self.resources
+        if key := session.scope.secrets.keys.get("tavily") or resources.settings.key_for("tavily"):
+            session.offer(*Web(resources.tavily, key, DEPTHS[mode], summarise).tools())
+            session.instructions += [prompts.WEB, prompts.EFFORT[mode]]

@@ -1,0 +1,108 @@
+"""One call of the built-in agent's model."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+from typing import Any
+
+from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
+from langgraph.runtime import Runtime
+
+from tailrace.agents.builtin.attachments import has_earlier_files, with_file_contents
+from tailrace.agents.builtin.context_window import Memory, State
+from tailrace.agents.builtin.run_context import RunContext
+from tailrace.errors import ModelError, TailraceError
+from tailrace.jsontext import Json, plain
+from tailrace.models import failures, history
+from tailrace.models.base import Tuning
+from tailrace.models.catalog import PROVIDERS
+
+SUMMARIES_PER_STEP = 3
+_OUT_OF_ROOM = {"length", "context_exceeded"}
+_FILTERED = {"refusal", "content_filter"}
+
+
+async def call_model(state: State, runtime: Runtime[RunContext]) -> Json:
+    session, summary = runtime.context, state.get("summary")
+    memory = Memory(state["messages"], summary)
+    last_step = _steps_taken(state["messages"]) + 1 >= session.max_steps
+    try:
+        answer = await _call_within_window(session, memory, _call_options(session, last_step))
+    except ModelError as error:
+        # LangGraph stores a step's error, and a provider may quote the key in it.
+        message = session.scope.secrets.redact(error.message)
+        raise ModelError(message, code=error.code, retry_after=error.retry_after) from None
+    _check(answer, session, last_step)
+    update = {"messages": [answer]}
+    return update if memory.summary in (summary, None) else update | {"summary": memory.summary}
+
+
+def _call_options(session: RunContext, last_step: bool) -> Json:
+    asked, model = session.scope.options, session.model
+    options = model.call_options(Tuning(asked.reasoning_effort, asked.verbosity))
+    if not session.tools:
+        return options
+    schemas = [tool.schema for tool in session.tools.values()]
+    choice = model.no_more_tools() if last_step else None
+    bound: Any = model.bind_tools(schemas, tool_choice=choice, **options)
+    return dict(bound.kwargs)  # calling through the binding would merge the config once more
+
+
+async def _call_within_window(session: RunContext, memory: Memory, options: Json) -> AIMessage:
+    instructions = SystemMessage("\n\n".join(session.instructions), id=None)
+    if memory.overflows(session.context_window):
+        await memory.shrink(session.condenser)
+    summaries, earlier_files = 0, True
+    while True:
+        shown = history.portable(memory.shown(), session.model_id)
+        messages = await with_file_contents(shown, session, earlier_files=earlier_files)
+        try:
+            return await session.model.ainvoke([instructions, *messages], **options)
+        except Exception as error:
+            failure = failures.explain(error, PROVIDERS[session.model_id.provider])
+        # One corrupt image, or a local model without vision, must not break every later turn.
+        if (
+            failure.code == "provider_rejected_request"
+            and earlier_files
+            and has_earlier_files(shown)
+        ):
+            earlier_files = False
+            continue
+        can_shrink = failure.code == "context_overflow" and summaries < SUMMARIES_PER_STEP
+        if not (can_shrink and await memory.shrink(session.condenser)):
+            raise failure
+        summaries += 1
+
+
+def _steps_taken(messages: Sequence[AnyMessage]) -> int:
+    turn = takewhile(lambda message: message.type != "human", reversed(messages))
+    return sum(message.type == "ai" for message in turn)
+
+
+def _check(answer: AIMessage, session: RunContext, last_step: bool) -> None:
+    """Make the answer safe to store and send again, or fail a step that must not look finished."""
+    answer.content = plain(answer.content)
+    answer.tool_calls = plain(answer.tool_calls)
+    answer.response_metadata[history.WRITTEN_BY] = str(session.model_id)
+    stop = answer.response_metadata
+    reason = stop.get("normalized_finish_reason") or stop.get("finish_reason")
+    if reason in _OUT_OF_ROOM | _FILTERED:
+        answer.response_metadata[history.CUT_SHORT] = True
+    # LangChain completes truncated arguments, which would run a call that was not meant.
+    if answer.tool_calls and reason in _OUT_OF_ROOM:
+        raise ModelError("The model ran out of output tokens in a tool call.", code="output_limit")
+    if answer.tool_calls and reason in _FILTERED:
+        raise ModelError(f"The provider broke off a tool call (it stopped with: {reason}).")
+    if answer.tool_calls and last_step:
+        raise TailraceError(
+            f"The agent had not answered after {session.max_steps} steps. "
+            "Ask a narrower question, or raise its `max_steps`.",
+            code="step_limit",
+        )
+    if answer.invalid_tool_calls and not answer.tool_calls:
+        raise ModelError("The model wrote a tool call that is not valid JSON. Try again.")
+    if not (answer.tool_calls or answer.text.strip()):
+        raise ModelError(
+            f"The model gave no answer (it stopped with: {reason or 'no reason'}). "
+            "Try again, or put the question another way.",
+            code="empty_answer",
+        )

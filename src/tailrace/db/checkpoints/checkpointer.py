@@ -1,0 +1,299 @@
+"""LangGraph's checkpointer interface, over one owner's rows."""
+
+import asyncio
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterator,
+    Mapping,
+    Sequence,
+)
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    get_checkpoint_id,
+    get_serializable_checkpoint_metadata,
+)
+from langgraph.checkpoint.base import id as ids
+
+from tailrace.db import schema
+from tailrace.db.checkpoints.compression import compress
+from tailrace.db.checkpoints.histories import Histories
+from tailrace.db.checkpoints.packer import Packer
+from tailrace.db.checkpoints.values import SERIALIZER, LongList, Packed, encode
+from tailrace.db.database import Database
+from tailrace.db.outbox import Outbox, write_rows
+from tailrace.db.prepared import Prepared
+from tailrace.db.statements import ThreadKey, insert_if_absent, insert_or_replace
+from tailrace.db.tables import checkpoints, threads
+
+T = TypeVar("T")
+_PUT_CHECKPOINT = Prepared(insert_or_replace(schema.checkpoints))
+_ADD_WRITE = Prepared(insert_if_absent(schema.checkpoint_writes))
+_REPLACE_WRITE = Prepared(insert_or_replace(schema.checkpoint_writes))
+
+
+class Checkpointer(BaseCheckpointSaver[int]):
+    """Made for one job, such as a run: it remembers what it has stored, and never forgets.
+
+    Rows go to `outbox`, and `commit` empties it. With `write_behind`, a put does not wait for
+    that; a read always does. `histories` is given if the root graph never changes a message
+    of its history without replacing it.
+    """
+
+    def __init__(
+        self,
+        database: Database,
+        owner: str,
+        *,
+        outbox: Outbox | None = None,
+        commit: Callable[[], Awaitable[None]] | None = None,
+        write_behind: bool = False,
+        histories: Histories | None = None,
+    ) -> None:
+        super().__init__(serde=SERIALIZER)
+        self._database = database
+        self._owner = owner
+        self._outbox = Outbox() if outbox is None else outbox
+        self._commit = commit or self._commit_outbox
+        self._write_behind = write_behind
+        self._histories = histories
+        self._loop = asyncio.get_running_loop()
+        self._packers: dict[str, Packer] = {}
+        self._heads: dict[tuple[str, str], tuple[str, dict[str, Packed]]] = {}
+        self._blank: set[str] = set()
+        self._peeked: list[tuple[object, CheckpointTuple]] = []
+
+    def start_blank(self, thread_id: str) -> None:
+        """Show no history for the thread until something is put in it."""
+        self._blank.add(thread_id)
+
+    def head(self, thread_id: str, namespace: str = "") -> str | None:
+        """The id of the checkpoint that was last read or put."""
+        known = self._heads.get((thread_id, namespace))
+        return known[0] if known else None
+
+    def packer(self, thread_id: str) -> Packer:
+        if thread_id not in self._packers:
+            thread = ThreadKey(self._owner, thread_id)
+            self._packers[thread_id] = Packer(thread, self._outbox, self.serde)
+        return self._packers[thread_id]
+
+    async def peek(self, config: RunnableConfig) -> CheckpointTuple | None:
+        """Read a checkpoint, and save the next reader the trouble if it asks for the same."""
+        if saved := await self.aget_tuple(config):
+            self._peeked.append(((*self._locate(config), get_checkpoint_id(config)), saved))
+        return saved
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        thread, namespace = self._locate(config)
+        if thread.thread_id in self._blank:
+            return None
+        if self._peeked:
+            asked_for, saved = self._peeked.pop()
+            if asked_for == (thread, namespace, get_checkpoint_id(config)):
+                return saved
+        await self._catch_up()
+        histories = self._histories_of(namespace)
+        known = histories.get(thread) if histories else None
+        loaded = await self._database.read(
+            checkpoints.get, self.serde, thread, namespace, get_checkpoint_id(config), known
+        )
+        if loaded is None:
+            return None
+        _keep_ids_above(loaded.saved.checkpoint["id"])
+        packer, history = self.packer(thread.thread_id), loaded.channels.get("messages")
+        packer.build_on(loaded.unpacker, loaded.channels, namespace)
+        if histories and isinstance(history, LongList):
+            messages = loaded.saved.checkpoint["channel_values"]["messages"]
+            packer.assume_unchanging(messages, loaded.unpacker.items(history))
+        self._heads[thread.thread_id, namespace] = loaded.saved.checkpoint["id"], loaded.channels
+        return loaded.saved
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        await self._catch_up()
+        given = config["configurable"] if config else {}
+        names = {"thread_id": "thread_id", "checkpoint_ns": "namespace", "checkpoint_id": "id"}
+        columns = {name: str(given[k]) for k, name in names.items() if given.get(k) is not None}
+        columns["owner"] = self._owner
+        cursor = get_checkpoint_id(before) if before else None
+        while size := checkpoints.PAGE if limit is None else min(limit, checkpoints.PAGE):
+            page = await self._database.read(
+                checkpoints.search, self.serde, columns, filter or {}, cursor, size
+            )
+            for saved in page:
+                yield saved
+            if len(page) < size:
+                return
+            cursor, limit = page[-1].checkpoint["id"], limit and limit - size
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        """LangGraph's own walks back with `aget_tuple`, which would move this saver's head."""
+        await self._catch_up()
+        thread, namespace = self._locate(config)
+        if thread.thread_id in self._blank:
+            return {name: {"writes": []} for name in channels}
+        where = thread, namespace, get_checkpoint_id(config)
+        return await self._database.read(checkpoints.deltas, self.serde, *where, channels)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        thread, namespace = self._locate(config)
+        parent_id, packer = get_checkpoint_id(config), self.packer(thread.thread_id)
+        head_id, head = self._heads.get((thread.thread_id, namespace), (None, {}))
+        unchanged = head.keys() - new_versions.keys() if head_id == parent_id else set()
+        values, histories = checkpoint["channel_values"], self._histories_of(namespace)
+        changed = [value for name, value in values.items() if name not in unchanged]
+        async with packer.packed_ahead(changed, once=histories is not None):
+            channels = {
+                name: head[name]
+                if name in unchanged
+                else packer.pack_channel(value, name, namespace)
+                for name, value in values.items()
+            }
+            self._add(config, checkpoint, metadata, channels)
+        if histories and isinstance(channels.get("messages"), LongList):
+            histories.keep(thread, packer.as_known(values["messages"], "messages", namespace))
+        if not self._write_behind:
+            await self._commit()
+        return checkpoints.address(thread.thread_id, namespace, checkpoint["id"])
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        thread, namespace = self._locate(config)
+        packer = self.packer(thread.thread_id)
+        task = thread.columns | {
+            "namespace": namespace,
+            "checkpoint_id": get_checkpoint_id(config),
+            "task_id": task_id,
+            "task_path": task_path,
+        }
+        once = self._histories_of(namespace) is not None
+        async with packer.packed_ahead((value for _, value in writes), once=once):
+            for index, (channel, value) in enumerate(writes):
+                position = WRITES_IDX_MAP.get(channel, index)
+                packed = encode(packer.pack(value, channel, namespace))
+                row = task | {"position": position, "channel": channel, "value": packed}
+                self._outbox.add(_REPLACE_WRITE if position < 0 else _ADD_WRITE, row)
+        if not self._write_behind:
+            await self._commit()
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await self._catch_up()
+        await self._database.write(threads.delete, ThreadKey(self._owner, str(thread_id)))
+        self._packers.clear()
+        self._heads.clear()
+
+    # A subgraph that a sync node invokes calls these, from that node's thread.
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return self._from_thread(self.aget_tuple(config))
+
+    def list(self, config: RunnableConfig | None, **filters: Any) -> Iterator[CheckpointTuple]:
+        async def collect() -> Iterator[CheckpointTuple]:
+            return iter([saved async for saved in self.alist(config, **filters)])
+
+        return self._from_thread(collect())
+
+    def get_delta_channel_history(self, **which: Any) -> Mapping[str, DeltaChannelHistory]:
+        return self._from_thread(self.aget_delta_channel_history(**which))
+
+    def put(self, *args: Any, **kwargs: Any) -> RunnableConfig:
+        return self._from_thread(self.aput(*args, **kwargs))
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        self._from_thread(self.aput_writes(config, writes, task_id, task_path))
+
+    def _from_thread(self, call: Coroutine[Any, Any, T]) -> T:
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return asyncio.run_coroutine_threadsafe(call, self._loop).result()
+        call.close()
+        raise RuntimeError("An async node must call a subgraph with `await graph.ainvoke(...)`.")
+
+    def _add(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        channels: dict[str, Packed],
+    ) -> None:
+        thread, namespace = self._locate(config)
+        rest = {k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}
+        described = get_serializable_checkpoint_metadata(config, metadata)
+        body = checkpoints.Body(
+            channels, self.serde.dumps_typed(rest), self.serde.dumps_typed(described)
+        )
+        row = {
+            "namespace": namespace,
+            "id": checkpoint["id"],
+            "parent_id": get_checkpoint_id(config),
+        }
+        self._outbox.add(_PUT_CHECKPOINT, thread.columns | row | {"body": compress(encode(body))})
+        self._heads[thread.thread_id, namespace] = checkpoint["id"], channels
+        self._blank.discard(thread.thread_id)
+
+    def _histories_of(self, namespace: str) -> Histories | None:
+        return None if namespace else self._histories
+
+    def _locate(self, config: RunnableConfig) -> tuple[ThreadKey, str]:
+        given = config["configurable"]
+        return ThreadKey(self._owner, str(given["thread_id"])), given.get("checkpoint_ns", "")
+
+    async def _catch_up(self) -> None:
+        if self._outbox:
+            await self._commit()
+
+    async def _commit_outbox(self) -> None:
+        rows, receipt = self._outbox.peek()
+        await self._database.write(write_rows, rows)
+        self._outbox.confirm(receipt)
+
+
+def _keep_ids_above(checkpoint_id: str) -> None:
+    """The latest checkpoint is the one with the greatest id, and an id is a time.
+
+    On a clock that is behind the last writer's, a whole turn would sort into the past and be
+    lost. LangGraph's ids never go back within a process, so tell it how far they have come.
+    """
+    with suppress(ValueError):
+        if (stored := ids.UUID(checkpoint_id)).version == 6:
+            clock: Any = ids
+            clock._last_v6_timestamp = max(clock._last_v6_timestamp or 0, stored.time)

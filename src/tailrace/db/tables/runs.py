@@ -1,0 +1,218 @@
+"""The record of each run. A run is live while it has a worker, which alone may write for it."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+from sqlalchemy import Connection, bindparam, func, insert, select, tuple_, update
+
+from tailrace.db.outbox import Row, write_rows
+from tailrace.db.prepared import Prepared
+from tailrace.db.schema import run_labels, runs, turns
+from tailrace.db.statements import ThreadKey, in_thread
+from tailrace.errors import NotFound
+from tailrace.events import Outcome
+from tailrace.jsontext import Json, dumps
+
+Status = Literal["queued", "running"] | Outcome
+Stop = Literal["keep", "rollback"]  # what becomes of the work done so far
+NOBODY = ""  # the worker of a run that waits for any server to take it
+LABEL_LENGTH = 256
+
+
+class Run(msgspec.Struct, kw_only=True):
+    id: str
+    owner: str
+    thread_id: str
+    turn: int = 1
+    attempt: int = 1  # retries, recoveries and approvals go on with the same turn
+    agent: str
+    protocol: str
+    model: str | None = None
+    options: Json = {}
+    metadata: Json = {}
+    input: bytes
+    fingerprint: bytes
+    idempotency_key: str | None = None
+    brought_secrets: list[str] = []  # their names only
+    origin: str  # the first run that was given this input
+    resumed_from: str | None = None
+    recoveries: int = 0
+    status: Status = "queued"
+    error_code: str | None = None
+    error_message: str | None = None
+    interrupts: list[Json] = []  # what a waiting run waits for: {"id", "value"}
+    worker: str | None = None
+    stop_requested: Stop | None = None
+    superseded: bool = False  # a newer message waits behind it
+    read_at: float | None = None  # when a reader on another server last showed itself
+    delivered: bool = False  # a reader has had the last event
+    log_kept: bool = True
+    created_at: float
+    first_token_at: float | None = None
+    finished_at: float | None = None
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+
+    @property
+    def thread(self) -> ThreadKey:
+        return ThreadKey(self.owner, self.thread_id)
+
+    @property
+    def live(self) -> bool:
+        return self.worker is not None
+
+
+class Signals(NamedTuple):
+    """What other servers have told a run's worker."""
+
+    stop_requested: Stop | None
+    superseded: bool
+    read_at: float | None
+
+
+_ADD = Prepared(insert(runs))
+_IS_RUN = runs.c.id == bindparam("of_run")
+_IS_WORKERS = runs.c.worker == bindparam("of_worker")
+_FIND = Prepared(select(runs).where(_IS_RUN))
+_UPDATE = Prepared(update(runs).where(_IS_RUN))
+_UPDATE_OWN = Prepared(update(runs).where(_IS_RUN, _IS_WORKERS))
+_OF_THREAD = select(runs).where(in_thread(runs))
+_NEWEST_FIRST = runs.c.turn.desc(), runs.c.attempt.desc()
+_ITS_TURN = select(turns.c.number).where(
+    turns.c.owner == runs.c.owner,
+    turns.c.thread_id == runs.c.thread_id,
+    turns.c.number == runs.c.turn,
+)
+# A run that was withdrawn or rolled back has left nothing in its thread but its turn's number.
+STANDS = (runs.c.status != "stopped") | _ITS_TURN.correlate(runs).exists()
+_NEWEST_STANDING = _OF_THREAD.where(STANDS).order_by(*_NEWEST_FIRST).limit(1)
+_LAST = Prepared(_NEWEST_STANDING)
+_LAST_TURN = Prepared(select(func.max(runs.c.turn)).where(in_thread(runs)))
+_IS_EARLIER = tuple_(runs.c.turn, runs.c.attempt) < tuple_(
+    bindparam("of_turn"), bindparam("of_attempt")
+)
+_PREVIOUS = Prepared(_NEWEST_STANDING.where(_IS_EARLIER))
+_HAS_KEY = runs.c.owner == bindparam("of_owner"), runs.c.idempotency_key == bindparam("key")
+_WITH_KEY = Prepared(select(runs).where(*_HAS_KEY).order_by(*_NEWEST_FIRST).limit(1))
+_IS_LIVE = runs.c.worker.is_not(None)
+_LIVE = Prepared(_OF_THREAD.where(_IS_LIVE).order_by(runs.c.turn, runs.c.attempt))
+_BUSY_WORKERS = Prepared(select(runs.c.worker).where(_IS_LIVE).distinct())
+_HELD = Prepared(select(runs.c.id).where(_IS_WORKERS))
+_SIGNALS = select(runs.c.id, runs.c.stop_requested, runs.c.superseded, runs.c.read_at)
+_SIGNALS_OF_ALL = Prepared(_SIGNALS.where(_IS_WORKERS).with_for_update())
+_SIGNALS_OF_ONE = Prepared(_SIGNALS.where(_IS_WORKERS, _IS_RUN).with_for_update())
+
+
+def add(connection: Connection, run: Run) -> None:
+    _ADD.run(connection, msgspec.structs.asdict(run))
+    if labels := set(_labels(run.metadata)):
+        rows = [{"run_id": run.id, "owner": run.owner, "name": n, "value": v} for n, v in labels]
+        connection.execute(insert(run_labels), rows)
+
+
+def find(connection: Connection, run_id: str) -> Run | None:
+    if not run_id.isprintable():
+        return None
+    return _first(connection, _FIND, {"of_run": run_id})
+
+
+def get(connection: Connection, run_id: str) -> Run:
+    if run := find(connection, run_id):
+        return run
+    raise NotFound(f"There is no run with the id {run_id!r}.")
+
+
+def last(connection: Connection, thread: ThreadKey) -> Run | None:
+    return _first(connection, _LAST, thread.where())
+
+
+def last_turn(connection: Connection, thread: ThreadKey) -> int:
+    """The highest number that any run has taken, or 0."""
+    return _LAST_TURN.scalar(connection, thread.where()) or 0
+
+
+def previous(connection: Connection, run: Run) -> Run | None:
+    return _first(connection, _PREVIOUS, run.thread.where(of_turn=run.turn, of_attempt=run.attempt))
+
+
+def live(connection: Connection, thread: ThreadKey) -> list[Run]:
+    """The thread's queue, with the run whose turn it is first."""
+    return [_run(row) for row in _LIVE.rows(connection, thread.where())]
+
+
+def with_key(connection: Connection, owner: str, idempotency_key: str) -> Run | None:
+    return _first(connection, _WITH_KEY, {"of_owner": owner, "key": idempotency_key})
+
+
+def search(
+    connection: Connection,
+    columns: Mapping[str, str | None],
+    labels: Mapping[str, str] | None = None,
+    *,
+    before: float | None = None,
+    limit: int = 50,
+    offset: int = 0,
+) -> list[Run]:
+    """The newest runs with these column values (None is any) and these metadata values."""
+    query = select(runs).filter_by(**{k: v for k, v in columns.items() if v is not None})
+    for name, value in (labels or {}).items():
+        labelled = select(run_labels.c.run_id).filter_by(name=name, value=value[:LABEL_LENGTH])
+        query = query.where(runs.c.id.in_(labelled))
+    if before is not None:
+        query = query.where(runs.c.created_at < before)
+    query = query.order_by(runs.c.created_at.desc()).limit(limit).offset(offset)
+    return [_run(row) for row in connection.execute(query)]
+
+
+def change(connection: Connection, run_id: str, /, **changes: Any) -> None:
+    _UPDATE.run(connection, {"of_run": run_id, **changes})
+
+
+def change_own(connection: Connection, run_id: str, of_worker: str, **changes: Any) -> bool:
+    """False if the run has ended, or was deleted or taken over."""
+    where = {"of_run": run_id, "of_worker": of_worker}
+    return _UPDATE_OWN.run(connection, where | changes) == 1
+
+
+def save(connection: Connection, worker: str, rows: Mapping[str, list[Row]]) -> dict[str, Signals]:
+    """Write each run's rows if it is still this worker's, and give those runs' signals."""
+    query = _SIGNALS_OF_ONE if len(rows) == 1 else _SIGNALS_OF_ALL
+    found = query.rows(connection, {"of_worker": worker, "of_run": next(iter(rows))})
+    owned = {run_id: Signals(*signals) for run_id, *signals in found if run_id in rows}
+    write_rows(connection, (row for run_id in owned for row in rows[run_id]))
+    return owned
+
+
+def busy_workers(connection: Connection) -> set[str]:
+    return {row.worker for row in _BUSY_WORKERS.rows(connection, {})}
+
+
+def held_by(connection: Connection, worker: str) -> set[str]:
+    return {row.id for row in _HELD.rows(connection, {"of_worker": worker})}
+
+
+def take_over(connection: Connection, run_ids: set[str], gone: str, worker: str) -> list[Run]:
+    taken = update(runs).where(runs.c.id.in_(run_ids), runs.c.worker == gone).values(worker=worker)
+    return [_run(row) for row in connection.execute(taken.returning(runs))]
+
+
+def _first(connection: Connection, query: Prepared, parameters: Json) -> Run | None:
+    row = query.first(connection, parameters)
+    return _run(row) if row else None
+
+
+def _run(row: Any) -> Run:
+    return Run(**row._asdict())
+
+
+def _labels(metadata: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """`{"custom_tags": {"plan": "pro"}}` can be found as `custom_tags.plan` = `pro`."""
+    for name, value in metadata.items():
+        if isinstance(value, dict):
+            yield from _labels(value, f"{prefix}{name}.")
+            continue
+        for item in value if isinstance(value, list) else [value]:
+            text = item if isinstance(item, str) else dumps(item).decode()
+            yield (prefix + name)[:LABEL_LENGTH], text[:LABEL_LENGTH]

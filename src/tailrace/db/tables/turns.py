@@ -1,0 +1,113 @@
+"""A thread's transcript. It is kept apart from the graph's state, which a graph may trim."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+from uuid import uuid4
+
+from langchain_core.messages import BaseMessage
+from sqlalchemy import Connection, bindparam, delete, func, select, update
+
+from tailrace.db.checkpoints.packer import Packer
+from tailrace.db.checkpoints.unpacker import Unpacker
+from tailrace.db.checkpoints.values import decode_packed, encode
+from tailrace.db.outbox import Outbox, write_rows
+from tailrace.db.prepared import Prepared
+from tailrace.db.schema import turns
+from tailrace.db.statements import ThreadKey, in_thread, insert_if_absent
+from tailrace.db.tables import runs, threads
+from tailrace.db.tables.threads import Thread
+
+
+@dataclass
+class Turn:
+    number: int
+    messages: list[BaseMessage]
+    checkpoint_id: str | None  # the graph's state at the end of the turn
+    started_at: float
+    ended_at: float | None
+
+    def exchanges(self) -> list["Turn"]:
+        """A turn holds several if its client brought a history that the thread lacked."""
+        parts = [replace(self, messages=[])]
+        answered = False
+        for message in self.messages:
+            if message.type == "human" and answered:
+                parts.append(replace(self, messages=[]))
+            parts[-1].messages.append(message)
+            answered = message.type in ("ai", "tool")
+        return parts
+
+
+_ONE = in_thread(turns) & (turns.c.number == bindparam("of_number"))
+ADD = Prepared(insert_if_absent(turns))
+UPDATE = Prepared(update(turns).where(_ONE))
+REMOVE = Prepared(delete(turns).where(_ONE))
+_FIND = Prepared(select(turns).where(_ONE))
+_LAST_NUMBER = Prepared(select(func.max(turns.c.number)).where(in_thread(turns)))
+_SHOWN = Prepared(select(turns).where(in_thread(turns), ~turns.c.hidden).order_by(turns.c.number))
+
+
+def contents(packer: Packer, messages: Sequence[BaseMessage]) -> dict[str, Any]:
+    """The columns that hold a turn's messages. All that the agent said counts as one."""
+    said = (m.type for m in messages if m.type == "human" or (m.type == "ai" and m.text))
+    count = sum(len([*same]) if kind == "human" else 1 for kind, same in groupby(said))
+    return {"messages": encode(packer.pack([*messages])), "message_count": count}
+
+
+def transcript(connection: Connection, thread: ThreadKey) -> list[Turn]:
+    """The turns of the branch that the thread is on."""
+    return load(connection, thread, shown(connection, thread))
+
+
+def shown(connection: Connection, thread: ThreadKey) -> list[Hashable]:
+    """Those turns as they are stored. Two that are equal have the same content."""
+    return _SHOWN.rows(connection, thread.where())
+
+
+def find(connection: Connection, thread: ThreadKey, number: int) -> Turn | None:
+    rows = _FIND.rows(connection, thread.where(of_number=number))
+    return load(connection, thread, rows)[0] if rows else None
+
+
+def next_number(connection: Connection, thread: ThreadKey) -> int:
+    """A withdrawn run has no turn, and an imported turn has no run."""
+    taken = runs.last_turn(connection, thread) or _LAST_NUMBER.scalar(connection, thread.where())
+    return (taken or 0) + 1
+
+
+def add_conversation(connection: Connection, thread: Thread, transcript: Sequence[Turn]) -> bool:
+    """Store a conversation that took place elsewhere. False if its id is taken."""
+    if not threads.create(connection, thread):
+        return False
+    outbox = Outbox()
+    packer = Packer(thread.key, outbox)
+    for turn in transcript:
+        for message in turn.messages:
+            message.id = message.id or str(uuid4())
+        times = {"started_at": turn.started_at, "ended_at": turn.ended_at}
+        row = {"number": turn.number, "hidden": False} | times | contents(packer, turn.messages)
+        outbox.add(ADD, thread.key.columns | row)
+    write_rows(connection, outbox.peek()[0])
+    return True
+
+
+def show_branch(connection: Connection, thread: ThreadKey, lineage: set[str], before: int) -> None:
+    """Of the turns before that number, show only those that ended at one of these checkpoints."""
+    ends = select(turns.c.number, turns.c.checkpoint_id, turns.c.hidden).where(
+        in_thread(turns), turns.c.number < before
+    )
+    for number, end, hidden in connection.execute(ends, thread.where()).all():
+        # An imported turn has no checkpoint, and comes before all that do.
+        if hidden == (end in lineage if end else bool(lineage)):
+            UPDATE.run(connection, thread.where(of_number=number, hidden=not hidden))
+
+
+def load(connection: Connection, thread: ThreadKey, rows: Sequence[Any]) -> list[Turn]:
+    packed = [decode_packed(row.messages) for row in rows]
+    unpack = Unpacker(connection, thread, packed).unpack
+    return [
+        Turn(row.number, unpack(messages), row.checkpoint_id, row.started_at, row.ended_at)
+        for row, messages in zip(rows, packed, strict=True)
+    ]

@@ -1,0 +1,97 @@
+"""Copies everything from one database to another, of either kind."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, Table, select, true, union
+
+from tailrace.db import schema
+from tailrace.db.database import Database
+from tailrace.db.schema import runs, threads
+from tailrace.db.statements import insert_if_absent
+from tailrace.db.tables import file_usage
+
+THREADS_PER_COMMIT = 50
+ROWS_PER_STATEMENT = 200
+# These describe a server, its data folder or its totals, not what its users have stored.
+NOT_COPIED = schema.workers, schema.mirrors, schema.milestones, schema.file_usage
+OF_NO_THREAD = schema.file_contents, schema.files, schema.skills, schema.tokens
+_OTHERS = [t for t in schema.metadata.sorted_tables if t not in (*NOT_COPIED, *OF_NO_THREAD)]
+
+
+@dataclass
+class Copied:
+    threads: int = 0
+    skipped: int = 0
+
+
+def copy_all(
+    source: Database, target: Database, owner: str | None, on_progress: Callable[[int, int], None]
+) -> Copied:
+    """A thread is copied whole or not at all, and never into one that the target has.
+
+    So a copy that was cut off can simply be run again.
+    """
+    copied, done = Copied(), 0
+    with source.transaction(write=False, long=True) as reading:
+        keys = sorted(_thread_keys(reading, _of_owner(threads, owner), _of_owner(runs, owner)))
+        for table in OF_NO_THREAD:
+            with target.transaction(write=True, long=True) as writing:
+                _copy(reading, writing, table, _of_owner(table, owner))
+                if table is schema.files:
+                    file_usage.recount(writing)
+        for batch_owner, ids in _batches(keys):
+            with target.transaction(write=True, long=True) as writing:
+                _copy_threads(reading, writing, batch_owner, ids, copied)
+            on_progress(done := done + len(ids), len(keys))
+    return copied
+
+
+def _copy_threads(
+    reading: Connection, writing: Connection, owner: str, ids: list[str], copied: Copied
+) -> None:
+    def among(table: Table, ids: list[str]) -> ColumnElement[bool]:
+        if "thread_id" in table.c:
+            return (table.c.owner == owner) & table.c.thread_id.in_(ids)
+        return table.c.run_id.in_(select(runs.c.id).where(among(runs, ids)))
+
+    def conversations(ids: list[str]) -> int:
+        return len(reading.execute(select(threads.c.thread_id).where(among(threads, ids))).all())
+
+    taken = {key[1] for key in _thread_keys(writing, among(threads, ids), among(runs, ids))}
+    new = [thread_id for thread_id in ids if thread_id not in taken]
+    for table in _OTHERS:
+        _copy(reading, writing, table, among(table, new))
+    copied.threads += conversations(new)
+    copied.skipped += conversations([*taken])
+
+
+def _thread_keys(
+    connection: Connection, of_threads: ColumnElement[bool], of_runs: ColumnElement[bool]
+) -> list[tuple[str, str]]:
+    """A stateless run has a thread id, but no thread."""
+    keys = union(
+        select(threads.c.owner, threads.c.thread_id).where(of_threads),
+        select(runs.c.owner, runs.c.thread_id).where(of_runs),
+    )
+    return [(owner, thread_id) for owner, thread_id in connection.execute(keys)]
+
+
+def _of_owner(table: Table, owner: str | None) -> ColumnElement[bool]:
+    return true() if owner is None else table.c.owner == owner
+
+
+def _batches(keys: list[tuple[str, str]]) -> Iterator[tuple[str, list[str]]]:
+    for owner, group in groupby(keys, lambda key: key[0]):
+        ids = [thread_id for _, thread_id in group]
+        for start in range(0, len(ids), THREADS_PER_COMMIT):
+            yield owner, ids[start : start + THREADS_PER_COMMIT]
+
+
+def _copy(reading: Connection, writing: Connection, table: Table, where: Any) -> None:
+    size = 1 if table is schema.file_contents else ROWS_PER_STATEMENT
+    rows = reading.execute(select(table).where(where).execution_options(yield_per=size))
+    for batch in rows.mappings().partitions():
+        writing.execute(insert_if_absent(table), [dict(row) for row in batch])

@@ -1,0 +1,125 @@
+"""What the engine does by the clock: store live runs, enforce deadlines, recover, and expire."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from sqlalchemy import Connection
+
+from tailrace.db.presence import Presence
+from tailrace.db.tables import logs, runs
+from tailrace.db.tables.runs import NOBODY, Run
+from tailrace.errors import StorageError
+from tailrace.events import Event
+from tailrace.runs import outcome
+from tailrace.runs.engine import Engine
+from tailrace.runs.writer import commit_all
+
+FLUSH_SECONDS = 0.25
+RECOVERY_SECONDS = 1
+DAY = 86_400
+logger = logging.getLogger(__name__)
+
+
+class Upkeep:
+    def __init__(self, engine: Engine, presence: Presence) -> None:
+        self._engine = engine
+        self._database = engine.database
+        self._presence = presence
+        self._strays: set[str] = set()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        await self._presence.join(self._engine.news.tell)
+        await _tolerating_failure(self._recover)
+        retention = self._engine.settings.log_retention_days * DAY
+        schedule = [
+            (self._flush, FLUSH_SECONDS),
+            (self._enforce_deadlines, FLUSH_SECONDS),
+            (self._recover, RECOVERY_SECONDS),
+            (self._expire_logs, min(max(retention / 10, FLUSH_SECONDS), 600)),
+        ]
+        tasks = [asyncio.create_task(_repeat(job, seconds)) for job, seconds in schedule]
+        try:
+            yield
+        finally:
+            await self._engine.interrupt()
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            await self._presence.leave()
+
+    async def _flush(self) -> None:
+        engine = self._engine
+        live = [execution for execution in engine.live.values() if not execution.concluding]
+        if not live:
+            return
+        signals = await commit_all(self._database, engine.worker, [e.writer for e in live])
+        for execution in live:
+            if found := signals.get(execution.run.id):
+                execution.obey(found)
+            elif not execution.concluding:  # a group that is run twice finds the run ended
+                execution.abandon(outcome.INTERRUPTED)
+
+    async def _enforce_deadlines(self) -> None:
+        now, settings = time.monotonic(), self._engine.settings
+        for execution in self._engine.live.values():
+            execution.check(
+                now, settings.disconnect_grace_seconds, settings.provider_silence_seconds
+            )
+
+    async def _recover(self) -> None:
+        engine = self._engine
+        if engine.draining:
+            return
+        busy = await self._database.read(runs.busy_workers)
+        gone = await self._presence.gone(busy - {NOBODY, engine.worker})
+        for worker in gone | (busy & {NOBODY, engine.worker}):
+            run_ids = await self._database.read(runs.held_by, worker)
+            if worker == engine.worker:
+                # Ours, and twice in a row nothing is running it: its admission was cut off.
+                earlier, self._strays = self._strays, run_ids - engine.live.keys()
+                run_ids = earlier & self._strays
+            if run_ids:
+                for run, events in await self._database.write(self._take_over, worker, run_ids):
+                    self._go_on_with(run, events)
+
+    def _take_over(
+        self, connection: Connection, worker: str, run_ids: set[str]
+    ) -> list[tuple[Run, list[Event]]]:
+        taken = runs.take_over(connection, run_ids, worker, self._engine.worker)
+        return [(run, logs.read(connection, run, whole=True)) for run in taken]
+
+    def _go_on_with(self, run: Run, events: list[Event]) -> None:
+        if run.id in self._engine.live:
+            return
+        execution = self._engine.adopt(run, events=events)
+        if run.stop_requested:
+            execution.cancel(run.stop_requested)
+        elif run.status == "queued" and not run.brought_secrets:
+            execution.audience.on_disconnect = "continue"
+        else:
+            execution.stop(outcome.INTERRUPTED)
+        self._engine.launch(execution)
+
+    async def _expire_logs(self) -> None:
+        ended_before = time.time() - self._engine.settings.log_retention_days * DAY
+        while await self._database.write(logs.expire, ended_before):
+            pass
+
+
+async def _repeat(job: Callable[[], Awaitable[None]], seconds: float) -> None:
+    while True:
+        await _tolerating_failure(job)
+        await asyncio.sleep(seconds)
+
+
+async def _tolerating_failure(job: Callable[[], Awaitable[None]]) -> None:
+    try:
+        await job()
+    except StorageError as error:
+        logger.warning(error.message)
+    except Exception:
+        logger.exception("A background job failed")

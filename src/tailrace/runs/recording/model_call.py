@@ -1,0 +1,125 @@
+"""Turns one assistant message, however it arrives, into events."""
+
+import time
+from collections.abc import Callable
+
+from langchain_core.messages import AIMessage, AIMessageChunk
+
+from tailrace.events import (
+    Event,
+    MessageFinished,
+    MessageStarted,
+    Place,
+    ReasoningDelta,
+    TextDelta,
+    ToolArgumentsDelta,
+)
+from tailrace.jsontext import dumps, plain, well_formed
+from tailrace.models.dialects import Kind
+from tailrace.threads.messages import reasoning_of
+
+
+class ModelCall:
+    """Hears deltas from the fast lane and chunks from callbacks, and logs each piece once.
+
+    Without `emit`, the call's text is not shown, and only its signs of life are followed.
+    """
+
+    def __init__(
+        self,
+        emit: Callable[[Event], None] | None,
+        place: Place,
+        *,
+        span_id: str | None = None,
+        tags: tuple[str, ...] = (),
+        model: str = "",
+    ) -> None:
+        self.place = place
+        self.model = model
+        self.started_at = time.time()
+        self.message_id = f"lc_run--{span_id}"
+        self.spoke = False
+        self.active = True  # set by every sign of life, and cleared by whoever times silence
+        self.quiet_since = 0.0
+        self._emit = emit
+        self._span_id = span_id
+        self._tags = tags
+        self._heard = {"text": 0, "reasoning": 0, "arguments": 0}  # and not yet seen in a chunk
+        self._said: set[str] = set()
+        self._calls: dict[object, tuple[str, str]] = {}  # id and name, by the provider's index
+        self._call = "", ""
+        self._calls_with_arguments: set[str] = set()
+
+    def hear(self, kind: Kind, text: str) -> None:
+        self.active = True
+        self._heard[kind] += len(text)
+        if self._emit and kind == "text" and kind in self._said:  # nearly every token
+            self._emit(TextDelta(self.message_id, text))
+        else:
+            self._say(kind, text)
+
+    def restart(self) -> None:
+        self.active = True
+        self._heard = dict.fromkeys(self._heard, 0)
+
+    def take_chunk(self, chunk: AIMessageChunk) -> None:
+        self.active = True
+        if chunk.id and not self.spoke:
+            self.message_id = chunk.id
+        self._say_unheard("reasoning", reasoning_of(chunk))
+        self._say_unheard("text", str(chunk.text))
+        for piece in chunk.tool_call_chunks:
+            index = piece["index"] if piece["index"] is not None else piece["id"]
+            opens = piece["id"] and self._calls.get(index, ("",))[0] != piece["id"]
+            if opens:
+                self._calls[index] = piece["id"] or "", well_formed(piece["name"] or "")
+            self._call = self._calls.get(index, self._call)
+            if opens and not piece["args"]:
+                self._say("arguments", "")
+            self._say_unheard("arguments", piece["args"] or "")
+
+    def finish(self, message: AIMessage) -> None:
+        """Whatever did not stream is said now, whole."""
+        if self._emit is None:
+            return
+        if not self.spoke:
+            self.message_id = message.id or self.message_id
+        if "reasoning" not in self._said:
+            self._say_unheard("reasoning", reasoning_of(message))
+        if "text" not in self._said:
+            self._say_unheard("text", str(message.text))
+        for call in message.tool_calls:
+            if call["id"] not in self._calls_with_arguments:
+                self._call = call["id"] or "", call["name"]
+                self._say("arguments", dumps(plain(call["args"])).decode())
+        self._open(self._emit)
+        self._emit(MessageFinished(time.time(), self.message_id, self.place, plain(message)))
+
+    def _say_unheard(self, kind: Kind, text: str) -> None:
+        repeated = min(self._heard[kind], len(text))
+        self._heard[kind] -= repeated
+        if repeated < len(text):
+            self._say(kind, well_formed(text[repeated:]))
+
+    def _say(self, kind: Kind, text: str) -> None:
+        if (emit := self._emit) is None:
+            return
+        if kind not in self._said:
+            self._said.add(kind)
+            self._open(emit)
+        if kind == "text":
+            emit(TextDelta(self.message_id, text))
+        elif kind == "reasoning":
+            emit(ReasoningDelta(self.message_id, text))
+        elif self._call[0]:
+            emit(ToolArgumentsDelta(self.message_id, *self._call, text))
+            if text:
+                self._calls_with_arguments.add(self._call[0])
+
+    def _open(self, emit: Callable[[Event], None]) -> None:
+        # Not before there is something to say, so that a call can be retried unseen.
+        if not self.spoke:
+            self.spoke = True
+            emit(
+                MessageStarted(time.time(), self.message_id, self.place, self._span_id, self._tags)
+            )
