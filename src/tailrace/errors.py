@@ -1,16 +1,29 @@
 """Every failure that Tailrace explains to someone. `code` is stable; the text is for people."""
 
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from typing import Any
+
+MAX_MISTAKES = 20
+NOT_AN_OBJECT = "Send a JSON object, with the header `Content-Type: application/json`."
+
 
 class TailraceError(Exception):
     code = "internal_error"
 
     def __init__(
-        self, message: str, *, code: str | None = None, retry_after: float | None = None
+        self,
+        message: str,
+        *,
+        code: str | None = None,
+        retry_after: float | None = None,
+        summary: str | None = None,
     ) -> None:
         super().__init__(message)
         self.message = message
         self.code = code or self.code
         self.retry_after = retry_after
+        self.summary = summary  # the message without a provider's own words, if it quotes them
 
 
 class ConfigError(TailraceError):
@@ -21,6 +34,10 @@ class ConfigError(TailraceError):
 
 class InvalidRequest(TailraceError):
     code = "invalid_request"
+
+
+class Unprocessable(InvalidRequest):
+    """The request does not have the shape that the route takes."""
 
 
 class TooLarge(InvalidRequest):
@@ -80,3 +97,19 @@ class ToolError(TailraceError):
     """A tool failed in a way that the model should hear about."""
 
     code = "tool_failed"
+
+
+def describe_mistakes(mistakes: Iterable[Mapping[str, Any]]) -> str:
+    """Pydantic's errors as one sentence each. They never quote the input, which may hold a key."""
+
+    def describe(mistake: Mapping[str, Any]) -> str:
+        # Pydantic names a union's members there too, as `list[str]`.
+        where = ".".join(p for p in map(str, mistake["loc"]) if p != "body" and "[" not in p)
+        if mistake["type"] == "json_invalid":
+            return f"This is not valid JSON: {mistake['ctx']['error']}."
+        if not where and mistake["type"] != "value_error":
+            return NOT_AN_OBJECT
+        cause = mistake["msg"].removeprefix("Value error, ").rstrip(".")
+        return f"`{where[:200]}`: {cause}." if where else f"{cause}."
+
+    return " ".join(dict.fromkeys(map(describe, islice(mistakes, MAX_MISTAKES))))

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from tailrace.interrupts import Interrupt
 from tailrace.jsontext import Json
 
 Outcome = Literal["completed", "failed", "stopped", "waiting"]
@@ -55,6 +56,7 @@ class Usage(_Record, frozen=True):
 class Failure(_Record, frozen=True):
     code: str
     message: str
+    summary: str | None = None  # the message without a provider's own words, if it quotes them
 
 
 class RunStarted(_Record, tag=0, frozen=True):
@@ -141,12 +143,16 @@ class Custom(_Record, tag=10, frozen=True):
     data: Any
 
 
-class ApprovalRequested(_Record, tag=11, frozen=True):
+class InterruptRaised(_Record, tag=11, frozen=True):
     """The graph called `interrupt(value)`, and the run will end as `waiting`."""
 
     at: float
     id: str
     value: Any
+
+    @property
+    def interrupt(self) -> Interrupt:
+        return Interrupt(self.id, self.value)
 
 
 class Detail(_Record, tag=12, frozen=True):
@@ -179,7 +185,7 @@ Event = (
     | ModelCalled
     | StepFinished
     | Custom
-    | ApprovalRequested
+    | InterruptRaised
     | Detail
     | RunFinished
 )

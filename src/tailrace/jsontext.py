@@ -72,3 +72,14 @@ def plain(value: object, keep: Callable[[object], bool] | None = None) -> Any:
     if isinstance(value, (bytes, bytearray)):
         return b64encode(value).decode()
     return plain(msgspec.to_builtins(value, enc_hook=repr))
+
+
+def contains(whole: Any, part: Any) -> bool:
+    """Whether one JSON value contains another: objects and arrays may hold more than is asked."""
+    if isinstance(part, dict):
+        return isinstance(whole, dict) and all(
+            key in whole and contains(whole[key], value) for key, value in part.items()
+        )
+    if isinstance(part, list):
+        return isinstance(whole, list) and all(any(contains(w, p) for w in whole) for p in part)
+    return bool(whole == part) and isinstance(whole, bool) == isinstance(part, bool)

@@ -7,7 +7,7 @@ import msgspec
 from sqlalchemy import insert
 
 from tailrace.db import schema
-from tailrace.db.tables.runs import Run
+from tailrace.records import Run
 
 MODELS = ["anthropic:claude-sonnet-5-6", "openai:gpt-6.2-sol", "compatible:llama3.2"]
 

@@ -6,8 +6,8 @@ import pytest
 
 from tailrace import Settings
 from tailrace.db import open_database
-from tailrace.db.statements import ThreadKey
 from tailrace.db.tables import threads, usage
+from tailrace.records import Thread, ThreadKey
 from tests.console.seeding import MODELS, finished_run, seed
 
 HOUR = 3600
@@ -42,7 +42,7 @@ async def test_models_titles_and_attempts(database):
     runs = [finished_run(1), finished_run(2, model=MODELS[1]), finished_run(3, model=None)]
     await database.write(seed, runs)
     thread = ThreadKey("default", "seeded-1")
-    await database.write(threads.create, threads.Thread(**thread.columns, title="Tides"))
+    await database.write(threads.create, Thread(**thread.columns, title="Tides"))
     assert await database.read(usage.recent_models, {"agent": None}) == MODELS[:2]
     assert await database.read(usage.titles, ["seeded-1", "seeded-2"]) == {"seeded-1": "Tides"}
     assert await database.read(usage.attempts, thread, 1) == runs[:1]

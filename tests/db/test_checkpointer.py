@@ -17,7 +17,7 @@ from tailrace.db.checkpoints.checkpointer import Checkpointer
 from tailrace.db.checkpoints.packer import Packer
 from tailrace.db.checkpoints.unpacker import Unpacker
 from tailrace.db.outbox import Outbox, write_rows
-from tailrace.db.statements import ThreadKey
+from tailrace.records import ThreadKey
 from tests.support.server import new_id
 
 

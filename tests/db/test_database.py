@@ -11,8 +11,8 @@ from sqlalchemy.schema import CreateIndex, CreateTable
 from tailrace import Settings
 from tailrace.db import migrations, open_database, open_file, schema
 from tailrace.db.tables import threads
-from tailrace.db.tables.threads import Thread
 from tailrace.errors import ConfigError, NotFound
+from tailrace.records import Thread
 
 
 def described(connection):

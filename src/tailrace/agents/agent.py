@@ -1,22 +1,26 @@
 """What the engine needs from an agent, and what it gives one for a run."""
 
 from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol, runtime_checkable
+from typing import Any, Literal
 
 import msgspec
+from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.pregel import Pregel
 
+from tailrace.agents.report import Description, Finding
 from tailrace.db.checkpoints.histories import Histories
-from tailrace.db.statements import ThreadKey
 from tailrace.db.tables.journal import Journal
 from tailrace.errors import NotFound
 from tailrace.jsontext import Json
+from tailrace.models.catalog import ModelId
+from tailrace.models.media import Intake
+from tailrace.records import SecretName, ThreadKey
 from tailrace.tools.redaction import redact
 from tailrace.tools.web import Mode
 
-OVERRIDE = "the override"  # how the name of one begins, in `Secrets.names`
+Graph = Pregel[Any, Any, Any, Any]
 
 
 class AgentOptions(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
@@ -41,9 +45,10 @@ class Secrets:
     environment: Mapping[str, str] = field(default_factory=dict)
 
     @property
-    def names(self) -> list[str]:
-        keys = (f"the {service} key" for service in self.keys)
-        return sorted([*keys, *(f"{OVERRIDE} {name}" for name in self.environment)])
+    def names(self) -> list[SecretName]:
+        keys = [SecretName("key", service) for service in self.keys]
+        overrides = [SecretName("override", variable) for variable in self.environment]
+        return sorted(keys + overrides)
 
     def redact(self, text: str) -> str:
         return redact(text, [*self.keys.values(), *self.environment.values()])
@@ -59,33 +64,92 @@ class RunScope:
     depth: int = 0  # how many agents have delegated on the way here
 
 
-class Agent(Protocol):
+class Agent:
+    """A graph that is served. Other code asks it what it can do, and never looks at its class.
+
+    The defaults are those of a graph that Tailrace knows nothing about.
+    """
+
     name: str
     description: str
-    graph: Pregel[Any, Any, Any, Any]
-    chats: bool  # its state has `messages`
+    graph: Graph
+    runnable: Runnable[Any, Any] | None = None  # what `graph` wraps, if that is not a graph
+    histories: Histories | None = None  # a cache, unless its graph may edit a message in place
     # "journal": it never repeats a side effect. "checkpoint": it may repeat its last step.
-    recovery: Literal["journal", "checkpoint", "none"]
-    histories: Histories | None  # None if its graph may edit a message in place
+    recovery: Literal["journal", "checkpoint", "none"] = "none"
 
-    @property
-    def is_flat(self) -> bool:
-        """Whether its graph is known to have no subgraphs, and to stream nothing of its own."""
+    chats = True  # its state has `messages`
+    takes_model_choice = False  # a request may choose its model and its mode
+    takes_instructions = False  # a client's system messages are added to its own instructions
+    takes_client_tools = False
+    uses_web = False
+    has_public_state = True  # beyond `messages`, its state and context are a client's to use
+    subgraphs_write_messages = True  # a subgraph's messages may reach the root's state
+    is_flat = False  # its graph is known to have no subgraphs, and to stream nothing of its own
+
+    def find_sub_agents(self, agents: Mapping[str, "Agent"]) -> None:
+        """Called once all agents exist, since two may name each other."""
+
+    def import_libraries(self) -> None:
+        """Import now what the first run would otherwise wait for."""
+
+    async def load(self) -> None:
+        """Make the graph final. Called on the server's event loop, before any `prepare`."""
 
     async def prepare(self) -> None:
-        """Called once, on the server's event loop, before the first run."""
+        """Get ready for the first run."""
+
+    async def close(self) -> None:
+        """Called from the task that called `load`, which may hold a task group open."""
 
     def model_for(self, options: AgentOptions, secrets: Secrets) -> str | None:
         """The model that a run would really call. Raises if the run could not start."""
+        raise NotImplementedError
 
     def context(self, scope: RunScope) -> AbstractAsyncContextManager[Any]:
         """LangGraph's run-time context, for as long as one run lasts."""
+        raise NotImplementedError
 
+    def graph_for_run(
+        self, config: RunnableConfig, context: object = None
+    ) -> AbstractAsyncContextManager[Graph]:
+        return nullcontext(self.graph)
 
-@runtime_checkable
-class Delegator(Protocol):
-    def find_sub_agents(self, agents: Mapping[str, Agent]) -> None:
-        """Called once all agents exist, since two may name each other."""
+    @property
+    def shared_keys(self) -> tuple[str, ...] | None:
+        """The keys of the state for a caller that may not read threads. None is all of them."""
+        return None
+
+    @property
+    def configured_model(self) -> str | None:
+        """The model that the agent's own configuration names."""
+        return None
+
+    def model_id(self, asked: str | None = None) -> ModelId | None:
+        """The model that this name stands for, or None if the graph picks its own."""
+        return None
+
+    def listed_models(self) -> dict[ModelId, list[ModelId]]:
+        """Its own model and then all that have an alias, each with its aliases."""
+        return {}
+
+    def usable_models(self, keys: Mapping[str, str]) -> dict[ModelId, list[ModelId]]:
+        """Its own model, and the other listed ones for which there is a key."""
+        return {}
+
+    async def intake(self, model: str | None, keys: Mapping[str, str]) -> Intake | None:
+        """The files that this model can read. With None, the graph gets any file, inline."""
+        return None
+
+    def tool_names(self) -> set[str]:
+        """The names of its own tools, which a client's tools may not take."""
+        return set()
+
+    def describe(self) -> Description:
+        return Description(self.name, self.description, "graph")
+
+    async def check_health(self) -> list[Finding]:
+        return [Finding("graph", "ok", "It is loaded.")]
 
 
 @dataclass
@@ -95,8 +159,7 @@ class Agents:
 
     def __post_init__(self) -> None:
         for agent in self.by_name.values():
-            if isinstance(agent, Delegator):
-                agent.find_sub_agents(self.by_name)
+            agent.find_sub_agents(self.by_name)
 
     def get(self, name: str | None = None) -> Agent:
         if agent := self.by_name.get(name or self.default_name):

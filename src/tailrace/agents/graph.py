@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import is_dataclass
-from typing import Any, Literal
+from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
@@ -12,26 +12,19 @@ from langgraph.graph import StateGraph, add_messages
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
-from tailrace.agents.agent import Agent, AgentOptions, RunScope, Secrets
+from tailrace.agents.agent import Agent, AgentOptions, Graph, RunScope, Secrets
 from tailrace.agents.factory import Factory
 from tailrace.agents.imports import showing_traceback
 from tailrace.agents.runnable import as_graph
-from tailrace.db.checkpoints.histories import Histories
 from tailrace.errors import ConfigError, InvalidRequest
 
-Graph = Pregel[Any, Any, Any, Any]
 
-
-class GraphAgent:
+class GraphAgent(Agent):
     """`source` is a graph, a builder, a Runnable, or a factory of one of those.
 
-    A factory is called by `prepare`. One that takes a config is also called for each run; its
+    A factory is called by `load`. One that takes a config is also called for each run; its
     first graph then serves only for schemas, and for reading and repairing state.
     """
-
-    graph: Graph
-    is_flat = False
-    histories: Histories | None = None
 
     def __init__(
         self,
@@ -44,12 +37,8 @@ class GraphAgent:
     ) -> None:
         self.name = name
         self.description = description
-        self.shared_state = shared_state  # the keys that a shared token may see on a thread
-        self.recovery: Literal["journal", "checkpoint", "none"] = (
-            "checkpoint" if resume_after_crash else "none"
-        )
-        self.chats = True  # until the graph is known
-        self.runnable: Runnable[Any, Any] | None = None  # the original, if it is not a graph
+        self.recovery = "checkpoint" if resume_after_crash else "none"
+        self._shared_state = shared_state
         self._held = AsyncExitStack()
         self._factory: Factory | None = None
         if callable(source) and not isinstance(source, Runnable):
@@ -57,7 +46,7 @@ class GraphAgent:
         else:
             self._adopt(source)
 
-    async def prepare(self) -> None:
+    async def load(self) -> None:
         if self._factory:
             with showing_traceback(f"The factory of the graph {self.name!r} failed"):
                 made = await self._factory.make(self._held)
@@ -66,7 +55,6 @@ class GraphAgent:
             self._adopt(made)
 
     async def close(self) -> None:
-        """From the task that called `prepare`: a factory may hold a task group open."""
         await self._held.aclose()
 
     def model_for(self, options: AgentOptions, secrets: Secrets) -> None:
@@ -77,15 +65,25 @@ class GraphAgent:
         return nullcontext(self._context_from(scope.options.context))
 
     @asynccontextmanager
-    async def for_run(self, config: RunnableConfig, context: object) -> AsyncIterator[Graph]:
+    async def graph_for_run(
+        self, config: RunnableConfig, context: object = None
+    ) -> AsyncIterator[Graph]:
         async with AsyncExitStack() as held:
             if self._factory and self._factory.is_per_run:
                 yield self._compile(await self._factory.make(held, config, context))
             else:
                 yield self.graph
 
+    @property
+    def shared_keys(self) -> tuple[str, ...] | None:
+        if self.runnable:  # it has no state
+            return None
+        if self.chats:
+            return (*self._shared_state, "messages")
+        return tuple(self._shared_state)
+
     def _context_from(self, asked: dict[str, Any] | None) -> object:
-        """With nothing asked, a context class still gives its defaults, if it has them all."""
+        """Build a run's context. With nothing asked, a class gives its defaults if it can."""
         schema: Any = self.graph.context_schema
         if not (
             isinstance(schema, type) and (is_dataclass(schema) or issubclass(schema, BaseModel))
@@ -114,19 +112,7 @@ class GraphAgent:
                 "graph, a StateGraph, a LangChain Runnable, or a function that returns one."
             )
         graph = _unbound(made)
-        return _on_our_store(graph) if isinstance(graph, Pregel) else as_graph(made)
-
-
-def original_runnable(agent: Agent) -> Runnable[Any, Any] | None:
-    return agent.runnable if isinstance(agent, GraphAgent) else None
-
-
-def graph_for_run(
-    agent: Agent, config: RunnableConfig, context: object = None
-) -> AbstractAsyncContextManager[Graph]:
-    if isinstance(agent, GraphAgent):
-        return agent.for_run(config, context)
-    return nullcontext(agent.graph)
+        return _with_our_checkpointer(graph) if isinstance(graph, Pregel) else as_graph(made)
 
 
 def _unbound(made: Runnable[Any, Any]) -> Runnable[Any, Any]:
@@ -142,7 +128,7 @@ def _chats(graph: Graph) -> bool:
     return "messages" in graph.channels and "messages" in takes
 
 
-def _on_our_store(graph: Graph) -> Graph:
+def _with_our_checkpointer(graph: Graph) -> Graph:
     """A copy that leaves storage to the checkpointer that each run brings.
 
     That checkpointer stores any list as its differences. So `messages` needs no channel that

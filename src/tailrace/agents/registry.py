@@ -97,8 +97,7 @@ def _load(name: str, wanted: _Wanted) -> GraphAgent:
 
 
 async def prepare_graphs(agents: Agents, resources: Resources) -> None:
-    """Before the built-in agents are prepared, since one may delegate to a user's graph."""
+    """Load every graph. This comes before `Agent.prepare`, since one may delegate to another."""
     for agent in agents.by_name.values():
-        if isinstance(agent, GraphAgent):
-            resources.cleanup.push_async_callback(agent.close)
-            await agent.prepare()
+        resources.cleanup.push_async_callback(agent.close)
+        await agent.load()

@@ -3,7 +3,6 @@
 import json
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.db.tables import tokens
 from tailrace.errors import ModelError
 from tailrace.http.auth import is_loopback
@@ -19,12 +18,12 @@ def banner(server: Server, port: int, *, demo: bool) -> str:
     if demo:
         lines.append("This is a demo: its answers are scripted, and no model is called.")
         lines.append(f"Its data is kept apart: give other commands --data {server.settings.data}.")
-    agent, model = server.agents.get(), None
+    agent = server.agents.get()
+    model = agent.model_id()
     if len(names := server.agents.by_name) > 1 or agent.name != "agent":
         others = (name for name in names if name != agent.name)
         lines.append(", ".join([f"Agents: {agent.name} (default)", *others]))
-    if isinstance(agent, BuiltinAgent):
-        model = agent.model_id()
+    if model:
         lines += [f"Model: {model}", *_missing_keys(server, agent, model)]
     lines += _way_in(server)
     return "\n".join([*lines, "", "Try it:", _curl(server, url, agent, model)])
@@ -45,7 +44,7 @@ def _way_in(server: Server) -> list[str]:
     ]
 
 
-def _missing_keys(server: Server, agent: BuiltinAgent, model: ModelId) -> list[str]:
+def _missing_keys(server: Server, agent: Agent, model: ModelId) -> list[str]:
     missing = []
     try:
         server.resources.models.key_for(model.provider, {})

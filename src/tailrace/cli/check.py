@@ -57,7 +57,6 @@ def check(
 async def _try_agents(settings: "Settings", file: "Config") -> dict[str, list["Finding"]]:
     from tailrace.agents.builtin.agent import Resources
     from tailrace.agents.registry import load_agents, prepare_graphs
-    from tailrace.agents.report import check_health
 
     logging.getLogger("tailrace").setLevel(logging.ERROR)  # the findings say it all
     resources = Resources.open(settings, file)
@@ -65,7 +64,7 @@ async def _try_agents(settings: "Settings", file: "Config") -> dict[str, list["F
         await prepare_graphs(loaded := load_agents(resources, {}), resources)
         agents = loaded.by_name
         names = [name for name in agents if not file.is_idle(name)]
-        reports = await asyncio.gather(*(check_health(agents[name]) for name in names))
+        reports = await asyncio.gather(*(agents[name].check_health() for name in names))
         return dict(zip(names, reports, strict=True))
     finally:
         await resources.close()

@@ -90,7 +90,8 @@ def revoke(
 
 
 def _grant(agent: str | None, owner: str | None) -> "Token":
-    from tailrace.db.tables.tokens import DEFAULT_OWNER, SHARED_OWNER, Token
+    from tailrace.db.tables.tokens import SHARED_OWNER, Token
+    from tailrace.records import DEFAULT_OWNER
 
     if agent is None:
         return Token(kind="admin", owner=owner or DEFAULT_OWNER)

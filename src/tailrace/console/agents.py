@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, Request, Response
 
-from tailrace.agents.report import check_health, describe
 from tailrace.console import snippets
 from tailrace.console.pages import base_url, page
 from tailrace.http.caller import Caller
@@ -19,7 +18,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
             request,
             "agents.html",
             names=[name for name in server.agents.by_name if caller.may_use(name)],
-            agent=describe(picked),
+            agent=picked.describe(),
             chats=picked.chats,
             is_default=is_default,
             snippets=snippets.examples(
@@ -31,4 +30,4 @@ def add_routes(router: APIRouter, server: Server) -> None:
     async def check(request: Request, name: str) -> Response:
         """A POST, because it starts the agent's MCP servers and calls its providers."""
         agent = Caller.trusted(request).pick_agent(server.agents, name)
-        return await page(request, "health.html", findings=await check_health(agent))
+        return await page(request, "health.html", findings=await agent.check_health())

@@ -7,10 +7,10 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from tailrace.agents.builtin.prompts import DENIED
 from tailrace.console.formats import indented, shortened
+from tailrace.interrupts import was_denied
 from tailrace.jsontext import Json
-from tailrace.runs.closing import STAND_IN
+from tailrace.threads.repair import STAND_IN
 from tailrace.tools.web import CRAWL, EXTRACT, SEARCH
 
 SHOWN_LENGTH = 6000
@@ -50,7 +50,7 @@ class Card:
         self.state = "failed" if message.get("status") == "error" else "done"
         if (message.get("response_metadata") or {}).get(STAND_IN):
             self.state = "skipped"
-        if content == DENIED:
+        if was_denied(message):
             self.state = "denied"
         text = content if isinstance(content, str) else indented(content)
         if text.startswith(("{", "[")):

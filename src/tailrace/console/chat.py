@@ -9,22 +9,20 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Request, Response
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.console import transcript
 from tailrace.console.messages import files_in, sub_agents_of
 from tailrace.console.pages import HEADERS, page
 from tailrace.console.transcript import Exchange
 from tailrace.db import Database
 from tailrace.db.tables import text_search, threads
-from tailrace.db.tables.threads import Thread
 from tailrace.errors import ModelError
 from tailrace.http.caller import Caller
 from tailrace.http.headers import KEY_HEADERS
 from tailrace.http.protocol import Server
 from tailrace.http.uploads import file_response
 from tailrace.models.catalog import PROVIDERS
-from tailrace.runs.admission import new_id
-from tailrace.runs.request import RunOptions
+from tailrace.records import Thread
+from tailrace.runs.request import RunOptions, new_id
 
 TURNS_SHOWN = 40
 THREADS_SHOWN = 60
@@ -120,21 +118,16 @@ def _choices(server: Server, agent: Agent, exchanges: list[Exchange]) -> dict[st
     """What the composer offers. A conversation goes on with the model and mode that it had."""
     settings, run = server.settings, exchanges[-1].run if exchanges else None
     models: dict[str, None] = {}
-    if isinstance(agent, BuiltinAgent):
-        catalog = server.resources.models.catalog
-        with suppress(ModelError):
-            models[str(agent.model_id())] = None
-        for alias in catalog.aliases:
-            with suppress(ModelError):
-                models[str(catalog.resolve(str(alias)))] = None
-        if run and run.model:
-            models[run.model] = None
+    with suppress(ModelError):
+        models = dict.fromkeys(map(str, agent.listed_models()))
+    if agent.takes_model_choice and run and run.model:
+        models[run.model] = None
     return {
         "models": [*models],
         "model": run and run.model,
         "mode": run and RunOptions.of(run).agent.mode,
         "max_file_bytes": settings.max_file_bytes,
-        "searches": isinstance(agent, BuiltinAgent) and agent.uses_web,
+        "searches": agent.uses_web,
         "services": [
             (service, PROVIDERS.get(service, "Tavily"), header, bool(settings.key_for(service)))
             for service, header in KEY_HEADERS.items()

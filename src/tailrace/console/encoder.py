@@ -14,7 +14,6 @@ from collections.abc import Iterable, Iterator
 from tailrace.console.cards import Card
 from tailrace.console.live_markdown import LiveMarkdown
 from tailrace.console.templating import part
-from tailrace.db.tables.runs import Run
 from tailrace.events import (
     Event,
     MessageFinished,
@@ -27,6 +26,7 @@ from tailrace.events import (
     ToolStarted,
 )
 from tailrace.http.encoder import Encoder, ndjson
+from tailrace.records import Run
 from tailrace.runs.request import RunOptions
 
 

@@ -6,11 +6,10 @@ from fastapi import APIRouter, Request, Response
 from langchain_core.messages import BaseMessage
 from msgspec.structs import replace
 
-from tailrace.agents.agent import OVERRIDE, AgentOptions
+from tailrace.agents.agent import AgentOptions
 from tailrace.agents.builtin.attachments import REFERENCE
 from tailrace.console import transcript
 from tailrace.db.tables import threads
-from tailrace.db.tables.runs import Run
 from tailrace.errors import Conflict
 from tailrace.http.bodies import Body
 from tailrace.http.caller import Caller
@@ -18,6 +17,7 @@ from tailrace.http.encoder import Encoder
 from tailrace.http.protocol import Server
 from tailrace.http.user_message import user_message
 from tailrace.models.media import IMAGES
+from tailrace.records import Run
 from tailrace.runs.request import FROM_THE_START, RunOptions, RunRequest
 from tailrace.tools.web import Mode
 
@@ -106,7 +106,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
         exchanges = await server.database.read(transcript.load, thread.key)
         if not (exchanges and (last := exchanges[-1]).questions):
             raise Conflict("This conversation has no message to answer again.")
-        if last.run and any(name.startswith(OVERRIDE) for name in last.run.brought_secrets):
+        if last.run and last.run.brought_overrides:
             raise Conflict(
                 "This turn came with environment overrides, which the server did not store. "
                 "Retry it from the client that sent it."

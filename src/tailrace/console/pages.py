@@ -12,8 +12,8 @@ from fastapi.responses import HTMLResponse
 from fastapi.routing import APIRoute
 
 from tailrace.console.templating import render
-from tailrace.errors import InvalidRequest, TailraceError
-from tailrace.http.errors import describe_mistakes, status_of
+from tailrace.errors import InvalidRequest, TailraceError, describe_mistakes
+from tailrace.http.errors import status_of
 from tailrace.jsontext import well_formed
 
 HEADERS = {

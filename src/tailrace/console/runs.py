@@ -13,11 +13,11 @@ from tailrace.console.messages import sub_agents_of
 from tailrace.console.pages import base_url, page
 from tailrace.db.checkpoints.unpacker import load_value
 from tailrace.db.tables import logs, runs, usage
-from tailrace.db.tables.runs import Run, Status
 from tailrace.events import Event, Outcome
 from tailrace.http.caller import Caller
 from tailrace.http.protocol import Server
 from tailrace.jsontext import Json
+from tailrace.records import Run, Status
 
 RUNS_SHOWN = 50
 STATUSES = ("running", "queued", *get_args(Outcome))

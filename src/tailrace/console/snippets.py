@@ -12,9 +12,9 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from tailrace.agents.agent import Agent, AgentOptions
 from tailrace.console.formats import indented
-from tailrace.db.tables.runs import Run
 from tailrace.http.headers import KEY_HEADERS
 from tailrace.jsontext import Json, plain
+from tailrace.records import Run, SecretName
 from tailrace.runs.request import RunOptions, messages_in
 
 NOT_KEPT = "YOUR MESSAGE"  # a stateless run leaves no record of its input
@@ -179,7 +179,7 @@ def of_run(run: Run, input: Any, base_url: str, *, token: bool, chats: bool) -> 
     keys = {
         header: f"${service.upper()}_API_KEY"
         for service, header in KEY_HEADERS.items()
-        if f"the {service} key" in run.brought_secrets
+        if SecretName("key", service) in run.brought_secrets
     }
     return _curl(base_url, call, token, keys)
 

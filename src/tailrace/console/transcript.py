@@ -8,10 +8,9 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from sqlalchemy import Connection
 
 from tailrace.console.cards import Card
-from tailrace.db.statements import ThreadKey
 from tailrace.db.tables import turns, usage
-from tailrace.db.tables.runs import Run
 from tailrace.errors import NotFound
+from tailrace.records import Run, ThreadKey, Turn
 from tailrace.threads.messages import reasoning_of
 
 Part = tuple[Literal["prose", "reasoning"], str] | tuple[Literal["card"], Card]
@@ -21,7 +20,7 @@ Part = tuple[Literal["prose", "reasoning"], str] | tuple[Literal["card"], Card]
 class Exchange:
     """A question and its answer, with the last run that worked on it, if one did."""
 
-    turn: turns.Turn
+    turn: Turn
     run: Run | None
 
     @property
@@ -36,10 +35,9 @@ class Exchange:
     def parts(self, sub_agents: Collection[str]) -> list[Part]:
         """Without what a live run's stream will bring, and the calls that an approval shows."""
         run = self.run
-        if run and run.live and run.origin != run.id:  # a retry tells the turn from its start
+        if run and run.live and run.kind.repeats_input:  # a retry tells the turn from its start
             return []
-        pending = [each["value"] for each in run.interrupts] if run else []
-        asked = [value.get("call_id") for value in pending if isinstance(value, dict)]
+        asked = [each.call.call_id for each in run.interrupts if each.call] if run else []
         return [
             part
             for part in _parts(self.turn.messages, sub_agents)

@@ -15,9 +15,9 @@ from tailrace.console.charts import Chart, Series
 from tailrace.console.pages import page
 from tailrace.console.runs import Scope, filter_choices
 from tailrace.db.tables import usage
-from tailrace.db.tables.usage import Tally
 from tailrace.http.caller import Caller
 from tailrace.http.protocol import Server
+from tailrace.records import Tally
 
 K = TypeVar("K")
 MAX_SERIES = 6

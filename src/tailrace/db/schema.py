@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
 from sqlalchemy import (
     JSON,
     BigInteger,
@@ -20,6 +21,9 @@ from sqlalchemy import (
     text,
 )
 
+from tailrace.interrupts import Interrupt
+from tailrace.records import RunKind, SecretName
+
 
 class AnyText(TypeDecorator[str]):
     """Text from a client. PostgreSQL refuses NUL, so it is stored escaped."""
@@ -32,6 +36,34 @@ class AnyText(TypeDecorator[str]):
 
     def result_processor(self, dialect: Dialect, coltype: object) -> Callable[[Any], Any]:
         return lambda text: text and text.replace("\x01\x03", "\x00").replace("\x01\x02", "\x01")
+
+
+class Typed(TypeDecorator[Any]):
+    """JSON that is read back as the structs of `python_class`."""
+
+    impl = JSON
+    cache_ok = True
+
+    def __init__(self, python_class: Any) -> None:
+        super().__init__()
+        self.python_class = python_class
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        return msgspec.to_builtins(value)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return value and msgspec.convert(value, self.python_class)
+
+
+class KindOfRun(TypeDecorator[RunKind]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: RunKind | None, dialect: Dialect) -> str:
+        return str(value)
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> RunKind:
+        return RunKind(value)
 
 
 metadata = MetaData()
@@ -85,14 +117,14 @@ runs = Table(
     Column("input", LargeBinary, nullable=False),
     Column("fingerprint", LargeBinary, nullable=False),
     Column("idempotency_key", AnyText),
-    Column("brought_secrets", JSON, nullable=False),
+    Column("brought_secrets", Typed(list[SecretName]), nullable=False),
     Column("origin", Text, nullable=False),
     Column("resumed_from", Text),
     Column("recoveries", Integer, nullable=False),
     Column("status", Text, nullable=False),
     Column("error_code", Text),
     Column("error_message", AnyText),
-    Column("interrupts", JSON, nullable=False),
+    Column("interrupts", Typed(list[Interrupt]), nullable=False),
     Column("worker", Text),
     Column("stop_requested", Text),
     Column("superseded", Boolean, nullable=False),
@@ -105,6 +137,9 @@ runs = Table(
     Column("input_tokens", BigInteger, nullable=False),
     Column("output_tokens", BigInteger, nullable=False),
     Column("cost", Double),
+    Column("kind", KindOfRun, nullable=False, server_default="new"),
+    Column("assistant", AnyText, nullable=False, server_default=""),
+    Column("principal", JSON, nullable=False, server_default="{}"),
     Index("runs_in_order", "owner", "thread_id", "turn", "attempt", unique=True),
     Index("runs_by_age", "created_at"),
     Index("runs_by_owner", "owner", "created_at"),

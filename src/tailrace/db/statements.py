@@ -1,6 +1,6 @@
 """Building blocks for statements, which are built once and run with parameters."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from sqlalchemy import ColumnElement, Insert, Table, and_, bindparam
@@ -10,20 +10,6 @@ JSON_CODEC: dict[str, Any] = {
     "json_serializer": lambda value: msgspec.json.encode(value).decode(),
     "json_deserializer": msgspec.json.decode,
 }
-
-
-class ThreadKey(NamedTuple):
-    owner: str
-    thread_id: str
-
-    @property
-    def columns(self) -> dict[str, Any]:
-        """The key's part of a new row."""
-        return {"owner": self.owner, "thread_id": self.thread_id}
-
-    def where(self, **others: Any) -> dict[str, Any]:
-        """The parameters of a statement that uses `in_thread`."""
-        return {"of_owner": self.owner, "of_thread": self.thread_id, **others}
 
 
 def in_thread(table: Table) -> ColumnElement[bool]:

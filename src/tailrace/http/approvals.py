@@ -1,20 +1,19 @@
 """Goes on with a turn that waits for decisions, as a new run in the background."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from fastapi import Request
 from langgraph.types import Command
 from msgspec.structs import replace
 
+from tailrace import interrupts
 from tailrace.agents.agent import Secrets
 from tailrace.db.checkpoints.unpacker import load_value
 from tailrace.db.tables import runs
-from tailrace.db.tables.runs import Run
-from tailrace.errors import Conflict
-from tailrace.http.errors import Unprocessable
+from tailrace.errors import Conflict, Unprocessable
 from tailrace.http.protocol import Server
 from tailrace.jsontext import Json
+from tailrace.records import Run
 from tailrace.runs.request import RunOptions, RunRequest
 
 _DECIDED = "That has been decided already, or a newer message has denied it."
@@ -53,7 +52,7 @@ async def decide(
 
 async def _waiting_run(server: Server, run: Run, decisions: Json) -> Run:
     """The turn's last run. If an earlier decision is being carried out, that ends first."""
-    asked = {i["id"] for i in run.interrupts if not decisions or _names(i) & decisions.keys()}
+    asked = {i.id for i in run.interrupts if not decisions or i.names & decisions.keys()}
     while (last := await server.database.read(runs.last, run.thread)) and last.turn == run.turn:
         if last.status == "waiting" and not RunOptions.of(last).stateless:
             return last
@@ -72,39 +71,12 @@ async def _waiting_run(server: Server, run: Run, decisions: Json) -> Run:
 def _answers(run: Run, waiting: Run, decisions: Json, others: bool | None) -> Json:
     """By interrupt id. There are none for a graph that paused at a breakpoint."""
     pending = waiting.interrupts
-    answers = {i["id"]: others for i in run.interrupts if others is not None and i in pending}
-    for name, decision in decisions.items():
-        named = next((i for i in [*run.interrupts, *pending] if name in _names(i)), None)
-        if named is None:
-            ids = ", ".join(interrupt["id"] for interrupt in pending)
-            raise Conflict(f"Nothing called {name[:100]!r} is waiting. These are: {ids}.")
-        if named not in pending:
-            raise Conflict(_DECIDED)
-        answers[named["id"]] = decision
-    for interrupt in pending:
-        if interrupt["id"] in answers:
-            _check(interrupt, answers[interrupt["id"]])
+    answers = interrupts.answers_from_decisions(run.interrupts, pending, decisions, others)
     if not answers and (pending or waiting.id != run.id):
         raise Conflict(_DECIDED)
     if not answers and not others:
         raise Conflict("A breakpoint cannot be denied. Approve it, or send a new message.")
     return answers
-
-
-def _check(interrupt: Json, decision: object) -> None:
-    kind = _field(interrupt, "type") if _field(interrupt, "call_id") else None
-    if kind == "approval" and not isinstance(decision, bool):
-        raise Unprocessable("The decision on a tool call must be true or false.")
-    if kind == "client_tool" and not (decision is False or isinstance(decision, str)):
-        raise Unprocessable("A tool that the client runs takes its result as a string, or false.")
-
-
-def _names(interrupt: Json) -> set[str]:
-    return {interrupt["id"], str(_field(interrupt, "call_id") or interrupt["id"])}
-
-
-def _field(interrupt: Json, name: str) -> Any:
-    return interrupt["value"].get(name) if isinstance(interrupt["value"], dict) else None
 
 
 def _resumption(waiting: Run, answers: Json, overrides: Mapping[str, str]) -> RunRequest:
@@ -117,5 +89,5 @@ def _resumption(waiting: Run, answers: Json, overrides: Mapping[str, str]) -> Ru
         options=replace(RunOptions.of(waiting), on_disconnect="continue", fork_from=None),
         secrets=Secrets(environment=overrides),
         metadata=waiting.metadata,
-        resumes=waiting.id,
+        resumes=waiting,
     )

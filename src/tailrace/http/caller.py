@@ -5,13 +5,9 @@ from dataclasses import dataclass
 from fastapi import Request
 
 from tailrace.agents.agent import Agent, Agents
-from tailrace.agents.builtin.agent import BuiltinAgent
-from tailrace.agents.graph import GraphAgent
-from tailrace.db.statements import ThreadKey
-from tailrace.db.tables.runs import Run
-from tailrace.db.tables.threads import Thread
-from tailrace.db.tables.tokens import DEFAULT_OWNER, Token
+from tailrace.db.tables.tokens import Token
 from tailrace.errors import Forbidden, InvalidRequest, NotFound
+from tailrace.records import DEFAULT_OWNER, Run, Thread, ThreadKey
 from tailrace.runs.request import RunRequest, check_id
 
 
@@ -76,16 +72,14 @@ class Caller:
         if agent.chats and run.thread_id is not None and not asks:
             raise InvalidRequest("With this token, a turn needs a message from the user.")
         # The operator pays for the model that a page picks.
-        if (asked := run.options.agent.model) and isinstance(agent, BuiltinAgent):
+        if (asked := run.options.agent.model) and agent.takes_model_choice:
             listed = agent.listed_models()
             if agent.model_id(asked) not in listed:
                 raise Forbidden(f"This token may only use {', '.join(map(str, listed))}.")
 
     def shown_state(self, agent: Agent) -> tuple[str, ...] | None:
         """The keys of a thread's state that it may see; None is all. A Runnable has no state."""
-        if not (self.shared and isinstance(agent, GraphAgent) and agent.runnable is None):
-            return None
-        return (*agent.shared_state, "messages") if agent.chats else (*agent.shared_state,)
+        return agent.shared_keys if self.shared else None
 
     def check(self, run: Run) -> Run:
         if self.admin or (run.owner == self.owner and self.may_use(run.agent)):

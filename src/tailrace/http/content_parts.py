@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from urllib.parse import unquote_to_bytes
 
-from tailrace.http.errors import Unprocessable
+from tailrace.errors import Unprocessable
 from tailrace.jsontext import Json, squashed
 
 _TEXT_TYPES = ("text", "input_text")

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from fastapi import Response
 
-from tailrace.db.tables.runs import Run
 from tailrace.events import Event, RunFinished
 from tailrace.jsontext import dumps
+from tailrace.records import Run
 from tailrace.runs.reader import EVENTS_PER_READ
 
 

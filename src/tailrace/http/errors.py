@@ -1,33 +1,25 @@
 """Turns an error into an HTTP response, in the shape that the route's clients read."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
-from itertools import islice
-from typing import Any
+from collections.abc import Callable, Mapping
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from tailrace import errors
-from tailrace.errors import TailraceError
+from tailrace.errors import TailraceError, Unprocessable, describe_mistakes
 from tailrace.http.bodies import TOO_DEEP, json_response, route_path
 from tailrace.http.body_limits import NOT_UTF_8
 from tailrace.jsontext import Json, well_formed
 
 ErrorBody = Callable[[TailraceError, int], Json]
-MAX_MISTAKES = 20
-NOT_AN_OBJECT = "Send a JSON object, with the header `Content-Type: application/json`."
 # What Python's JSON parser raises, besides its own error.
 _UNREADABLE: dict[type, str] = {
     RecursionError: f"{TOO_DEEP}.",
     UnicodeDecodeError: NOT_UTF_8,
     ValueError: "The body has a number that is too long to read. Send it as a string.",
 }
-
-
-class Unprocessable(errors.InvalidRequest):
-    """The request does not have the shape that the route takes."""
 
 
 _STATUSES: dict[type, int] = {
@@ -38,7 +30,7 @@ _STATUSES: dict[type, int] = {
     errors.Conflict: 409,
     errors.Expired: 410,
     errors.TooLarge: 413,
-    Unprocessable: 422,
+    errors.Unprocessable: 422,
     errors.RateLimited: 429,
     errors.Unavailable: 503,
 }
@@ -50,22 +42,6 @@ def status_of(error: TailraceError) -> int:
 
 def detail_body(error: TailraceError, status: int) -> Json:
     return {"detail": well_formed(error.message), "code": error.code}
-
-
-def describe_mistakes(mistakes: Iterable[Mapping[str, Any]]) -> str:
-    """Pydantic's errors as one sentence each. They never quote the input, which may hold a key."""
-
-    def describe(mistake: Mapping[str, Any]) -> str:
-        # Pydantic names a union's members there too, as `list[str]`.
-        where = ".".join(p for p in map(str, mistake["loc"]) if p != "body" and "[" not in p)
-        if mistake["type"] == "json_invalid":
-            return f"This is not valid JSON: {mistake['ctx']['error']}."
-        if not where and mistake["type"] != "value_error":
-            return NOT_AN_OBJECT
-        cause = mistake["msg"].removeprefix("Value error, ").rstrip(".")
-        return f"`{where[:200]}`: {cause}." if where else f"{cause}."
-
-    return " ".join(dict.fromkeys(map(describe, islice(mistakes, MAX_MISTAKES))))
 
 
 def unwrapped(error: Exception) -> Exception:

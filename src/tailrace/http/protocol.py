@@ -12,8 +12,6 @@ from tailrace.agents.builtin.agent import Resources
 from tailrace.config import Settings
 from tailrace.db import Database
 from tailrace.db.tables import runs, threads
-from tailrace.db.tables.runs import Run
-from tailrace.db.tables.threads import Thread
 from tailrace.http.auth import Auth
 from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
@@ -23,6 +21,7 @@ from tailrace.http.headers import apply_headers
 from tailrace.http.openapi import Error
 from tailrace.http.request_files import RequestFiles
 from tailrace.http.stream import RunStream
+from tailrace.records import Run, Thread
 from tailrace.runs.engine import Engine
 from tailrace.runs.reader import Reader
 from tailrace.runs.request import RunRequest

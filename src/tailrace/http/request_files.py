@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 from fastapi import Request
 
-from tailrace.db.tables.files import File
 from tailrace.errors import TooLarge
+from tailrace.records import File
 
 MAX_FILES = 100
 

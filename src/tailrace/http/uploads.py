@@ -8,13 +8,12 @@ from urllib.parse import quote
 from fastapi import Response
 
 from tailrace.config import Settings
-from tailrace.db.statements import ThreadKey
 from tailrace.db.tables import files
-from tailrace.db.tables.files import File
 from tailrace.errors import InvalidRequest, TooLarge
 from tailrace.http.protocol import Server
 from tailrace.jsontext import dumps
 from tailrace.models.media import media_type_of
+from tailrace.records import File, ThreadKey
 
 LONGEST_FILE_NAME = 255
 

@@ -9,11 +9,8 @@ from langchain_core.messages import HumanMessage
 from sqlalchemy import Connection
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.agents.builtin.attachments import inline, reference_to
-from tailrace.db.statements import ThreadKey
 from tailrace.db.tables import files
-from tailrace.db.tables.files import File
 from tailrace.errors import InvalidRequest, TooLarge
 from tailrace.http.caller import Caller
 from tailrace.http.content_parts import Enclosed, Linked, Part, Uploaded, parse_parts, parse_url
@@ -23,6 +20,7 @@ from tailrace.http.request_files import RequestFiles
 from tailrace.http.uploads import new_file
 from tailrace.jsontext import Json
 from tailrace.models.media import Intake, Room
+from tailrace.records import File, ThreadKey
 from tailrace.tools.download import download
 
 MAX_ATTACHMENTS = 20
@@ -60,7 +58,7 @@ async def user_message(
     if len(texts) == len(parts):
         return HumanMessage("\n\n".join(texts), id=message_id)
     caller = Caller.of(request)
-    intake = await intake_of(server, request, agent, model)
+    intake = await agent.intake(model, keys_in(request))
     thread = caller.thread(thread_id) if intake and thread_id is not None else None
     wanted = [part for part in parts if not isinstance(part, str)]
     if len(wanted) > MAX_ATTACHMENTS:
@@ -81,17 +79,6 @@ async def user_message(
         for part in parts
     ]
     return HumanMessage(whole, id=message_id)
-
-
-async def intake_of(
-    server: Server, request: Request, agent: Agent, model: str | None
-) -> Intake | None:
-    """None for a user's graph, which picks its own models."""
-    if not isinstance(agent, BuiltinAgent):
-        return None
-    models, model_id = server.resources.models, agent.model_id(model)
-    chat = await models.get(model_id, keys_in(request))
-    return Intake.of(model_id, chat, models.context_window(model_id, chat))
 
 
 async def _gather(

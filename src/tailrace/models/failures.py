@@ -63,11 +63,11 @@ def explain(error: Exception, provider: str = "The model's provider") -> ModelEr
     code = _code(error, [str(fields.get("code")), str(fields.get("type"))], detail)
     if code is None:
         return ModelError(f"{provider} gave an answer that could not be used: {detail[:200]}")
-    message = _EXPLANATIONS[code].format(provider)
+    message = summary = _EXPLANATIONS[code].format(provider)
     # The text of a refusal may quote the key.
     if detail and code not in ("provider_key_refused", "provider_cut_off"):
         message += f" ({detail[:DETAIL_LENGTH]})"
-    return ModelError(message, code=code, retry_after=_retry_after(error))
+    return ModelError(message, code=code, retry_after=_retry_after(error), summary=summary)
 
 
 def _code(error: Exception, labels: list[str], detail: str) -> str | None:

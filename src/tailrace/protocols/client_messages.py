@@ -17,8 +17,8 @@ from langchain_core.messages import (
 )
 from pydantic import ValidationError
 
+from tailrace.errors import Unprocessable, describe_mistakes
 from tailrace.http.bodies import is_too_deep
-from tailrace.http.errors import Unprocessable, describe_mistakes
 from tailrace.jsontext import Json, plain
 
 _NAMES: dict[type[BaseMessage], tuple[str, ...]] = {

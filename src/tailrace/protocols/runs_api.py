@@ -3,15 +3,16 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
+import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
 
 from tailrace.db.tables import runs
-from tailrace.db.tables.runs import Run, Status
 from tailrace.http.caller import Caller
 from tailrace.http.openapi import SSE, replies
 from tailrace.http.protocol import Protocol, Server
 from tailrace.jsontext import Json
+from tailrace.records import Run, Status
 
 METADATA_FILTER = "metadata."
 
@@ -54,7 +55,10 @@ class RunInfo(BaseModel):
         fields = {name: getattr(run, name, None) for name in RunInfo.model_fields}
         error = {"code": run.error_code, "message": run.error_message} if run.error_code else None
         usage = {name: getattr(run, name) for name in RunUsage.model_fields}
-        return RunInfo.model_validate(fields | {"error": error, "usage": usage})
+        return RunInfo.model_validate(
+            fields
+            | {"error": error, "usage": usage, "interrupts": msgspec.to_builtins(run.interrupts)}
+        )
 
 
 class RunList(BaseModel):

@@ -1,4 +1,15 @@
-"""Decides, in one transaction, whether a request is a new turn, a retry or a replay."""
+"""Decides what a request is, and stores its run, in one transaction.
+
+| The request | The run that it repeats | It gets |
+|---|---|---|
+| repeats a run | is its thread's last, and failed or was stopped | a `retry` |
+| repeats a run | is live, or has ended in any other way | that run, replayed |
+| names an earlier checkpoint | | a `fork` |
+| has a command or no input, on a thread with a run | | a `resume` |
+| is anything else | | a `new` run |
+
+A call without a thread takes the same path, as if on an empty thread that is never stored.
+"""
 
 import time
 from collections.abc import Callable
@@ -7,17 +18,16 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection
-from uuid_utils import uuid7
 
-from tailrace.agents.agent import OVERRIDE
 from tailrace.db.checkpoints.packer import Packer
 from tailrace.db.checkpoints.values import encode
 from tailrace.db.outbox import Outbox, write_rows
 from tailrace.db.tables import checkpoints, files, runs, threads, turns
-from tailrace.db.tables.runs import Run, Stop
 from tailrace.errors import Conflict, InvalidRequest, RateLimited
 from tailrace.jsontext import plain
-from tailrace.runs.request import RunRequest, messages_in
+from tailrace.records import Run, RunKind, SecretName, Stop, Thread
+from tailrace.runs.identity import Identity
+from tailrace.runs.request import FROM_THE_START, RunRequest, messages_in, new_id
 
 _STOPS: dict[str, Stop] = {"interrupt": "keep", "rollback": "rollback"}
 
@@ -31,19 +41,27 @@ class Admitted:
     ahead: list[Run] = field(default_factory=list)  # the live runs before it, as now signalled
 
 
-def new_id() -> str:
-    return str(uuid7())
-
-
-def next_attempt(earlier: Run, worker: str, *, run_id: str | None = None) -> Run:
-    """A run that goes on with what `earlier` left unfinished."""
-    same = "owner thread_id turn agent protocol model options metadata input fingerprint origin"
+def next_attempt(earlier: Run, kind: RunKind, worker: str) -> Run:
+    """A run that goes on with the input that `earlier` left unfinished."""
     return Run(
-        **{name: getattr(earlier, name) for name in same.split()},
-        id=run_id or new_id(),
+        id=new_id(),
+        kind=kind,
+        owner=earlier.owner,
+        thread_id=earlier.thread_id,
+        turn=earlier.turn,
         attempt=earlier.attempt + 1,
+        agent=earlier.agent,
+        assistant=earlier.assistant,
+        principal=earlier.principal,
+        protocol=earlier.protocol,
+        model=earlier.model,
+        options=earlier.options,
+        metadata=earlier.metadata,
+        input=earlier.input,
+        fingerprint=earlier.fingerprint,
         idempotency_key=earlier.idempotency_key,
         brought_secrets=earlier.brought_secrets,
+        origin=earlier.origin,
         resumed_from=earlier.id,
         worker=worker,
         created_at=time.time(),
@@ -67,6 +85,8 @@ class Admission:
         self._exclude_others = exclude_others
         self._decided: Admitted | None = None
         run_id = new_id()
+        self._identity = Identity.of(request, model)
+        self._has_thread = not request.options.stateless
         self._messages = messages_in(request.input)
         self._draft = Run(
             id=run_id,
@@ -74,12 +94,13 @@ class Admission:
             owner=request.owner,
             thread_id=request.thread_id or new_id(),
             agent=request.agent,
+            assistant=request.agent,
             protocol=request.protocol,
             model=model,
             options=plain(msgspec.to_builtins(request.options)),
             metadata=plain(request.metadata),
             input=b"",
-            fingerprint=request.fingerprint(model),
+            fingerprint=self._identity.fingerprint,
             idempotency_key=request.idempotency_key,
             brought_secrets=request.secrets.names,
             worker=worker,
@@ -95,63 +116,60 @@ class Admission:
         return self._decided
 
     def _decide(self, connection: Connection) -> Admitted:
-        keyed = self._with_same_key(connection)
-        if self._request.options.stateless:
-            if keyed:
-                return Admitted(keyed, is_new=False)
-            # It is no turn of a conversation, though one may begin under its thread id later.
-            runs.add(connection, run := replace(self._draft, status="running", turn=0))
-            return Admitted(run, is_new=True, on_new_thread=True)
-        draft = replace(self._draft, thread_id=keyed.thread_id) if keyed else replace(self._draft)
-        created = self._enter_thread(connection, draft)
-        last = None if created else runs.last(connection, draft.thread)
-        # Another request with this key may have held the thread's lock until now.
-        keyed = self._with_same_key(connection)
-        earlier = keyed or self._with_same_content(last)
-        if earlier is None:
-            run = self._with_new_input(connection, draft, last, created)
-        elif last and last.id == earlier.id and self._is_unfinished(earlier):
-            run = self._retry(earlier)
+        draft = replace(self._draft)
+        keyed = self._run_with_same_key(connection)
+        if keyed:
+            draft.thread_id = keyed.thread_id
+        is_empty = self._enter_thread(connection, draft)
+        last = None
+        if not is_empty:
+            last = runs.last(connection, draft.thread)
+            # Another request with this key may have held the thread's lock until now.
+            keyed = self._run_with_same_key(connection)
+
+        repeated = keyed
+        if repeated is None and last and self._repeats_by_content(last):
+            repeated = last
+        if repeated is None:
+            run = self._with_own_input(connection, draft, last, is_empty)
+        elif last and last.id == repeated.id and self._is_unfinished(repeated):
+            run = self._retry(repeated)
         else:
-            return Admitted(earlier, is_new=False, seems_missed=not (keyed or earlier.live))
-        ahead = [] if last is None else self._make_way(connection, run)
+            return Admitted(repeated, is_new=False, seems_missed=not (keyed or repeated.live))
+
+        ahead = self._make_way(connection, run) if last else []
         run.status = "queued" if ahead else "running"
         self._store(connection, run)
-        return Admitted(run, is_new=True, on_new_thread=created, ahead=ahead)
+        return Admitted(run, is_new=True, on_new_thread=is_empty, ahead=ahead)
 
-    def _with_same_key(self, connection: Connection) -> Run | None:
-        draft = self._draft
-        if draft.idempotency_key is None:
+    def _run_with_same_key(self, connection: Connection) -> Run | None:
+        if self._identity.key is None:
             return None
         if self._request.thread_id is None:
             self._exclude_others(connection)  # there is no thread yet whose lock would do that
-        keyed = runs.with_key(connection, draft.owner, draft.idempotency_key)
-        # A run that goes on with a turn is stored with that turn's fingerprint.
-        goes_on = keyed and self._request.continues and keyed.thread == draft.thread
-        if keyed and keyed.fingerprint != draft.fingerprint and not goes_on:
-            raise Conflict("This Idempotency-Key was used for a different request. Use a new key.")
+        keyed = runs.with_key(connection, self._draft.owner, self._identity.key)
+        if keyed:
+            self._identity.check_key(keyed, self._draft.thread)
         return keyed
 
-    def _with_same_content(self, last: Run | None) -> Run | None:
-        request = self._request
-        if last is None or request.continues or not request.same_content_is_retry:
-            return None
-        if last.fingerprint != self._draft.fingerprint and last.id != request.retries:
-            return None
-        if request.idempotency_key and last.idempotency_key:
-            return None  # two keys say that these are two turns
+    def _repeats_by_content(self, last: Run) -> bool:
+        """Whether the request is `last` again. Once its end was seen, the same words are new."""
+        if not self._identity.has_content_of(last):
+            return False
         was_missed = last.log_kept and not last.delivered
-        return last if last.live or was_missed or self._is_unfinished(last) else None
+        return last.live or was_missed or self._is_unfinished(last)
 
     def _is_unfinished(self, run: Run) -> bool:
         stopping = run.live and (run.stop_requested is not None or self._is_stopping(run.id))
         return stopping or run.status in ("failed", "stopped")
 
     def _enter_thread(self, connection: Connection, run: Run) -> bool:
-        """Lock the thread, which is created if need be."""
+        """Lock the thread, or create it. True if nothing can have happened in it yet."""
+        if not self._has_thread:
+            return True
         asked = next((str(m.text) for m in self._messages if m.type == "human"), "")
         title = threads.title_for(asked)
-        new = threads.Thread(**run.thread.columns, agent=run.agent, title=title)
+        new = Thread(**run.thread.columns, agent=run.agent, title=title)
         if threads.create(connection, new):
             return True
         thread = threads.get(connection, run.thread, lock=True)
@@ -167,23 +185,43 @@ class Admission:
             )
         return False
 
-    def _with_new_input(
-        self, connection: Connection, run: Run, last: Run | None, created: bool
+    def _with_own_input(
+        self, connection: Connection, run: Run, last: Run | None, is_empty: bool
     ) -> Run:
+        """Make the draft a new run, a fork or a resume."""
         request = self._request
-        fork_from = request.options.fork_from
-        idle = not (last and last.live)
-        if fork_from and idle and fork_from == checkpoints.latest_id(connection, run.thread):
-            fork_from, run.options = None, run.options | {"fork_from": None}
-        if request.resumes and not (
-            last and last.id == request.resumes and last.status == "waiting"
-        ):
-            raise Conflict("This run is not waiting for an approval any more.")
-        if last is None or not request.continues or fork_from is not None:
-            run.turn = 1 if created else turns.next_number(connection, run.thread)
-            return run
+        if request.resumes:
+            is_waiting = last and last.id == request.resumes.id and last.status == "waiting"
+            if not is_waiting:
+                raise Conflict("This run is not waiting for an approval any more.")
+        if self._forks(connection, run, last):
+            run.kind = RunKind.FORK
+        elif request.options.fork_from is not None:
+            run.options = run.options | {"fork_from": None}
+
+        if last and request.continues and run.kind is not RunKind.FORK:
+            return self._resume(run, last)
+        if not self._has_thread:
+            run.turn = 0  # a conversation may still begin under its thread id
+        elif not is_empty:
+            run.turn = turns.next_number(connection, run.thread)
+        return run
+
+    def _forks(self, connection: Connection, run: Run, last: Run | None) -> bool:
+        """Whether the request names a checkpoint other than the one it would start at anyway."""
+        fork_from = self._request.options.fork_from
+        if fork_from is None:
+            return False
+        if fork_from == FROM_THE_START or (last and last.live):
+            return True
+        return fork_from != checkpoints.latest_id(connection, run.thread)
+
+    def _resume(self, run: Run, last: Run) -> Run:
         self._require_secrets(last.brought_secrets)
-        run.turn, run.attempt, run.resumed_from = last.turn, last.attempt + 1, last.id
+        run.kind = RunKind.RESUME
+        run.turn = last.turn
+        run.attempt = last.attempt + 1
+        run.resumed_from = last.id
         # Sending the turn's message again is still a retry of this turn.
         run.fingerprint = last.fingerprint
         run.idempotency_key = run.idempotency_key or last.idempotency_key
@@ -191,25 +229,30 @@ class Admission:
 
     def _retry(self, earlier: Run) -> Run:
         # Another key may mend a failure. Other variables would change a turn half way through.
-        self._require_secrets(
-            [name for name in earlier.brought_secrets if name.startswith(OVERRIDE)]
-        )
+        self._require_secrets(earlier.brought_overrides)
         draft = self._draft
-        run = next_attempt(earlier, self._worker, run_id=draft.id)
-        run.protocol, run.metadata, run.model = draft.protocol, draft.metadata, draft.model
-        run.options = draft.options | {"fork_from": earlier.options.get("fork_from")}
-        run.idempotency_key = draft.idempotency_key or earlier.idempotency_key
-        run.brought_secrets = draft.brought_secrets
-        return run
+        return replace(
+            next_attempt(earlier, RunKind.RETRY, self._worker),
+            id=draft.id,
+            principal=draft.principal,
+            protocol=draft.protocol,
+            metadata=draft.metadata,
+            model=draft.model,
+            options=draft.options | {"fork_from": earlier.options.get("fork_from")},
+            idempotency_key=draft.idempotency_key or earlier.idempotency_key,
+            brought_secrets=draft.brought_secrets,
+        )
 
-    def _require_secrets(self, names: list[str]) -> None:
-        if missing := sorted({*names} - {*self._draft.brought_secrets}):
+    def _require_secrets(self, needed: list[SecretName]) -> None:
+        missing = [str(name) for name in needed if name not in self._draft.brought_secrets]
+        if missing:
             raise InvalidRequest(
                 f"This turn was started with {' and '.join(missing)}, which the server did not "
                 "store. Send them again with this request."
             )
 
     def _make_way(self, connection: Connection, run: Run) -> list[Run]:
+        """Apply the request's strategy to the thread's live runs, and return them."""
         ahead, strategy = runs.live(connection, run.thread), self._request.strategy
         if ahead and strategy == "reject":
             raise Conflict("This conversation is busy with another run.")
@@ -218,20 +261,25 @@ class Admission:
                 f"{self._max_queued} messages are waiting in this conversation already.",
                 retry_after=5,
             )
-        for other in ahead if strategy != "enqueue" else ():
+        if strategy == "enqueue":
+            return ahead
+        for other in ahead:
             other.superseded = True
             other.stop_requested = other.stop_requested or _STOPS.get(strategy)
             runs.change(connection, other.id, superseded=True, stop_requested=other.stop_requested)
         return ahead
 
     def _store(self, connection: Connection, run: Run) -> None:
-        outbox = Outbox()
+        if not self._has_thread:
+            runs.add(connection, run)
+            return
+        request, outbox = self._request, Outbox()
         packer = Packer(run.thread, outbox)
         packer.pack_once(self._messages)
-        run.input = run.input or encode(packer.pack(self._request.input))
+        if not run.kind.repeats_input:
+            run.input = encode(packer.pack(request.input))
         turn = {"number": run.turn, "hidden": False, "started_at": run.created_at}
         outbox.add(turns.ADD, run.thread.columns | turn | turns.contents(packer, self._messages))
         write_rows(connection, outbox.peek()[0])
         runs.add(connection, run)
-        request = self._request
         files.add_to_turn(connection, run.thread, run.turn, request.files, request.file_quota)

@@ -47,11 +47,8 @@ class Audience:
         self._stop_if_unwanted(waited_enough=now - self._last_present > grace)
 
     def _stop_if_unwanted(self, *, waited_enough: bool) -> None:
-        impatient = waited_enough or self._superseded or self.on_disconnect == "cancel"
-        if (
-            impatient
-            and self.on_disconnect != "continue"
-            and not self.present
-            and (stop := self._stop())
-        ):
+        if self.present or self.on_disconnect == "continue":
+            return
+        stop = self._stop()
+        if stop and (waited_enough or self._superseded or self.on_disconnect == "cancel"):
             stop(UNREAD)

@@ -1,4 +1,4 @@
-"""Owns every live run of this server. Protocols start, read and stop runs only through it."""
+"""Owns every live run of this server. The services start, read and stop runs through it."""
 
 import asyncio
 import logging
@@ -13,21 +13,23 @@ from sqlalchemy import Connection
 from tailrace.agents.agent import Agents, Secrets
 from tailrace.config import Settings
 from tailrace.db import Database
-from tailrace.db.statements import ThreadKey
 from tailrace.db.tables import runs, threads
-from tailrace.db.tables.runs import Run, Signals, Stop
+from tailrace.db.tables.runs import Signals
 from tailrace.errors import Expired, StorageError, Unavailable
+from tailrace.events import Event
 from tailrace.pacing import in_thread_if
+from tailrace.records import Run, Stop, ThreadKey
 from tailrace.runs import outcome
 from tailrace.runs.admission import Admission
-from tailrace.runs.hooks import Watcher, logging_failure
-from tailrace.runs.live_run import LiveRun
+from tailrace.runs.finish import finish
+from tailrace.runs.hooks import Hooks, logging_failure
+from tailrace.runs.live_run import LiveRun, Phase
+from tailrace.runs.prepare import UNKNOWN
 from tailrace.runs.reader import Reader
 from tailrace.runs.request import RunRequest
-from tailrace.runs.turn import UNKNOWN
-from tailrace.runs.wakeups import News
+from tailrace.runs.wakeups import Wakeups
 
-CONCLUSION_SECONDS = 5
+FINISH_SECONDS = 5
 CONFIRMATION_SECONDS = 1
 CONFIRMATION_POLLS = 25
 SHUTDOWN_POLL_SECONDS = 0.05
@@ -40,9 +42,9 @@ class Engine:
         self.database = database
         self.agents = agents
         self.worker = worker
-        self.watchers: list[Watcher] = []
+        self.hooks: list[Hooks] = []
         self.live: dict[str, LiveRun] = {}
-        self.news = News(announced=database.backend.shared)
+        self.wakeups = Wakeups(announced=database.backend.shared)
         self._catching_up = asyncio.Lock()
         self.draining = False
         self._tasks: dict[str, asyncio.Task[None]] = {}
@@ -50,7 +52,7 @@ class Engine:
         self._readers: WeakSet[Reader] = WeakSet()
 
     async def start(self, request: RunRequest) -> Reader:
-        """Returns once the message is stored. For a background run, close the reader."""
+        """Admit a request, and return once it is stored. For a background run, close the reader."""
         if self.draining:
             raise Unavailable("The server is shutting down. Try again.", retry_after=1)
         if len(self.live) + self._admitting >= self.settings.max_live_runs:
@@ -67,23 +69,23 @@ class Engine:
             self._admitting -= 1
         run = admitted.run
         for other in admitted.ahead:
-            if execution := self.live.get(other.id):
-                execution.obey(Signals(other.stop_requested, other.superseded, other.read_at))
+            if live := self.live.get(other.id):
+                live.obey(Signals(other.stop_requested, other.superseded, other.read_at))
         if admitted.is_new:
-            input = request.input if run.origin == run.id else UNKNOWN
-            execution = LiveRun(
+            input = UNKNOWN if run.kind.repeats_input else request.input
+            live = LiveRun(
                 self.database, self.worker, run, agent, secrets=request.secrets, input=input
             )
             if admitted.on_new_thread:
-                execution.turn.saver.start_blank(run.thread_id)
-            self.launch(execution)
+                live.cursor.saver.start_blank(run.thread_id)
+            self.launch(live)
         return self.read(run)
 
     def read(self, run: Run) -> Reader:
         if not run.log_kept:
             days = self.settings.log_retention_days
             raise Expired(f"This run's stream was kept for {days:g} days, and has expired.")
-        reader = Reader(self.database, self.news, self._catching_up, run, self.live.get)
+        reader = Reader(self.database, self.wakeups, self._catching_up, run, self.live.get)
         self._readers.add(reader)
         return reader
 
@@ -98,8 +100,8 @@ class Engine:
 
     async def cancel(self, run: Run, how: Stop = "keep") -> None:
         """Ask for the run to stop. `finished` waits until it has."""
-        if execution := self.live.get(run.id):
-            execution.cancel(how)
+        if live := self.live.get(run.id):
+            live.cancel(how)
         elif run.live:
             await self.database.write(runs.change, run.id, stop_requested=how)
 
@@ -115,16 +117,16 @@ class Engine:
         await self.thread_changed(thread)
 
     async def thread_changed(self, thread: ThreadKey) -> None:
-        for watcher in self.watchers:
-            await logging_failure(watcher.thread_changed(thread))
+        for hook in self.hooks:
+            await logging_failure(hook.thread_changed(thread))
 
     async def delete_thread(self, thread: ThreadKey) -> None:
         async with AsyncExitStack() as stack:
-            for watcher in self.watchers:
-                await stack.enter_async_context(watcher.deleting(thread))
+            for hook in self.hooks:
+                await stack.enter_async_context(hook.deleting(thread))
             await self.database.write(threads.delete, thread)
-            for execution in [e for e in self.live.values() if e.run.thread == thread]:
-                execution.abandon(outcome.DELETED)
+            for live in [e for e in self.live.values() if e.run.thread == thread]:
+                live.abandon(outcome.DELETED)
         for agent in self.agents.by_name.values():
             if agent.histories:
                 agent.histories.forget(thread)
@@ -141,27 +143,32 @@ class Engine:
 
     async def interrupt(self) -> None:
         self.draining = True
-        for execution in self.live.values():
-            execution.stop(outcome.INTERRUPTED)
-        await _until(self._is_idle, CONCLUSION_SECONDS)
+        for live in self.live.values():
+            live.stop(outcome.INTERRUPTED)
+        await _until(self._is_idle, FINISH_SECONDS)
         for run_id, task in [*self._tasks.items()]:
             self.live[run_id].abandon(outcome.INTERRUPTED)
             task.cancel()
 
-    def launch(self, execution: LiveRun) -> None:
-        self.live[execution.run.id] = execution
-        self._tasks[execution.run.id] = asyncio.create_task(self._see_through(execution))
+    def launch(self, live: LiveRun) -> None:
+        self.live[live.run.id] = live
+        self._tasks[live.run.id] = asyncio.create_task(self._see_through(live))
         self._count_live_runs()
 
-    def adopt(self, run: Run, **state: Any) -> LiveRun:
-        """An execution for a run that another server admitted."""
+    def adopt(self, run: Run, events: list[Event]) -> LiveRun:
+        """Make a live run of one that another server admitted."""
         agent = self.agents.by_name.get(run.agent)
-        execution = LiveRun(
-            self.database, self.worker, run, agent or self.agents.get(), secrets=Secrets(), **state
+        live = LiveRun(
+            self.database,
+            self.worker,
+            run,
+            agent or self.agents.get(),
+            secrets=Secrets(),
+            events=events,
         )
         if agent is None:
-            execution.stop(outcome.AGENT_GONE)
-        return execution
+            live.stop(outcome.AGENT_GONE)
+        return live
 
     def _admission(self, request: RunRequest, model: str | None) -> Admission:
         return Admission(
@@ -173,39 +180,39 @@ class Engine:
             self.database.backend.exclude_others,
         )
 
-    async def _see_through(self, execution: LiveRun) -> None:
-        run_id = execution.run.id
+    async def _see_through(self, live: LiveRun) -> None:
+        run_id = live.run.id
         try:
-            await self._wait_for_turn(execution)
-            await execution.work()
-            await execution.conclude(self.watchers)
-            for reader in [*execution.audience.readers]:
+            await self._wait_for_turn(live)
+            await live.work()
+            await finish(live, self.hooks)
+            for reader in [*live.audience.readers]:
                 if isinstance(reader, Reader):
                     reader.let_go()
         except Exception:
-            logger.exception("Run %s could not be concluded", run_id)
-            execution.abandon(outcome.INTERRUPTED)
+            logger.exception("Run %s could not be finished", run_id)
+            live.abandon(outcome.INTERRUPTED)
         finally:
             del self.live[run_id], self._tasks[run_id]
             self._count_live_runs()
 
     def _count_live_runs(self) -> None:
-        for watcher in self.watchers:
-            watcher.live_runs_changed(len(self.live))
+        for hook in self.hooks:
+            hook.live_runs_changed(len(self.live))
 
-    async def _wait_for_turn(self, execution: LiveRun) -> None:
-        """Even a run that is to stop waits, so that its message takes its place in the thread."""
-        run = execution.run
-        while run.status == "queued" and not execution.is_discarded:
+    async def _wait_for_turn(self, live: LiveRun) -> None:
+        """Wait in the queue. Even a stopped run does, so that its message takes its place."""
+        run = live.run
+        while run.status == "queued" and not live.is_discarded:
             ahead: str | None = run.id
             with suppress(StorageError):
                 ahead = await self.database.write(_claim, run, self.worker)
             if ahead is None:
-                run.status = "running"
-            elif execution.log.ended or execution.is_discarded:  # perhaps during the claim
+                live.leave_queue()
+            elif live.phase is Phase.ABANDONED or live.is_discarded:  # perhaps during the claim
                 return
             else:
-                await self._end_or_poll(ahead if ahead != run.id else "", execution.decided)
+                await self._end_or_poll(ahead if ahead != run.id else "", live.decided)
 
     async def _end_or_poll(self, run_id: str, *also: asyncio.Future[None]) -> None:
         """Wait for a run that is here to end, or a moment for one that is elsewhere."""
@@ -213,16 +220,16 @@ class Engine:
             pending = [task, *(future for future in also if not future.done())]
             await asyncio.wait(pending, return_when=asyncio.FIRST_COMPLETED)
         else:
-            await self.news.next_of(run_id)
+            await self.wakeups.next_of(run_id)
 
     def _is_idle(self) -> bool:
         return not (self._tasks or self._admitting)
 
     def _is_stopping(self, run_id: str) -> bool:
-        execution = self.live.get(run_id)
-        return bool(
-            execution and execution.ending and execution.ending.status in ("failed", "stopped")
-        )
+        live = self.live.get(run_id)
+        if live is None or live.ending is None:
+            return False
+        return live.ending.status in ("failed", "stopped")
 
 
 def _claim(connection: Connection, run: Run, worker: str) -> str | None:

@@ -10,41 +10,39 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphRecursionError
 
 from tailrace.agents.agent import Agent, RunScope
-from tailrace.agents.graph import graph_for_run, original_runnable
 from tailrace.agents.runnable import WHOLE_OUTPUT
 from tailrace.errors import TailraceError
 from tailrace.events import Custom, Failure
 from tailrace.jsontext import plain
 from tailrace.models import failures
+from tailrace.runs.prepare import StartingPoint
 from tailrace.runs.recording.capture import Capture
 from tailrace.runs.recording.recorder import Recorder
 from tailrace.runs.recording.results import CHUNKS, OUTPUT, TOTALS, Results
 from tailrace.runs.recording.shown_state import only_keys
 from tailrace.runs.recording.spans import SPAN_INPUTS, SPANS, Spans
 from tailrace.runs.request import RunOptions
-from tailrace.runs.turn import Turn
 
 _OWN_KINDS = {SPANS, SPAN_INPUTS, CHUNKS, TOTALS, OUTPUT}  # any other is a LangGraph stream mode
 logger = logging.getLogger(__name__)
 
 
 async def run_graph(
-    agent: Agent, scope: RunScope, options: RunOptions, turn: Turn, recorder: Recorder
+    agent: Agent, scope: RunScope, options: RunOptions, start: StartingPoint, recorder: Recorder
 ) -> None:
-    wanted, wrapped = options.capture, original_runnable(agent) is not None
-    packer = None if options.stateless else turn.saver.packer(scope.thread.thread_id)
-    capture = Capture(recorder.emit, packer)
-    spans = Spans(capture, scope.run_id, turn.input, options, wrapped=wrapped)
-    config = _config(scope, options, turn)
+    wanted, wrapped = options.capture, agent.runnable is not None
+    capture = Capture(recorder.emit, start.packer)
+    spans = Spans(capture, scope.run_id, start.input, options, wrapped=wrapped)
+    config = _config(scope, options, start)
     # LangChain shows a chain's chunks to the first handler that can take them.
     config["callbacks"] = [spans, recorder] if SPANS in wanted else [recorder]
-    async with agent.context(scope) as context, graph_for_run(agent, config, context) as graph:
+    async with agent.context(scope) as context, agent.graph_for_run(config, context) as graph:
         results = Results(capture, wanted, graph, wrapped=wrapped)
         # With nothing to wait for in the middle of a step, LangGraph runs it without new tasks.
         unused = {"custom"} if agent.is_flat else set()
         modes = {"updates", "custom", *wanted, *results.modes} - _OWN_KINDS - unused
         stream: Any = graph.astream(
-            turn.input,
+            start.input,
             config,
             context=context,
             stream_mode=cast(Any, [*modes]),
@@ -99,7 +97,7 @@ def describe(error: BaseException, run_id: str) -> Failure:
     if isinstance(error, Exception) and failures.raised_by_provider(error):
         error = failures.explain(error)
     if isinstance(error, TailraceError):
-        return Failure(error.code, error.message)
+        return Failure(error.code, error.message, error.summary)
     if isinstance(error, GraphRecursionError):
         return Failure("step_limit", "The graph reached its recursion limit without finishing.")
     logger.error("Run %s failed", run_id, exc_info=error, extra={"run_id": run_id})
@@ -110,8 +108,8 @@ def describe(error: BaseException, run_id: str) -> Failure:
     )
 
 
-def _config(scope: RunScope, options: RunOptions, turn: Turn) -> RunnableConfig:
-    asked, own = options.agent.config, turn.config()
+def _config(scope: RunScope, options: RunOptions, start: StartingPoint) -> RunnableConfig:
+    asked, own = options.agent.config, start.config
     config = asked | {key: asked.get(key, {}) | value for key, value in cast(Any, own).items()}
     if OUTPUT in options.capture:
         config["configurable"][WHOLE_OUTPUT] = True

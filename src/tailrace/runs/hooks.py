@@ -6,26 +6,26 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 
 from sqlalchemy import Connection
 
-from tailrace.db.statements import ThreadKey
-from tailrace.db.tables.runs import Run
+from tailrace.records import Run, ThreadKey
 
 logger = logging.getLogger(__name__)
 
 
-class Watcher:
+class Hooks:
     def live_runs_changed(self, count: int) -> None:
-        pass
+        """Called with the number of this process's live runs, whenever that changes."""
 
     def run_ending(self, connection: Connection, run: Run) -> None:
         """Called inside the run's last transaction, off the event loop, perhaps more than once."""
 
     async def run_finished(self, run: Run) -> None:
-        """The run is committed. Its readers get the last event when this returns."""
+        """Called once the run is committed. Its readers get the last event when this returns."""
 
     async def thread_changed(self, thread: ThreadKey) -> None:
-        """Its title or metadata has."""
+        """Called after a thread's title or metadata changes."""
 
     def deleting(self, thread: ThreadKey) -> AbstractAsyncContextManager[None]:
+        """A context that is held around the deletion of a thread."""
         return nullcontext()
 
 

@@ -1,8 +1,27 @@
 """A live run's events, in memory."""
 
 import asyncio
+import time
+from collections.abc import Mapping, Sequence
+from uuid import uuid4
 
-from tailrace.events import Event, RunFinished
+from langchain_core.messages import AIMessage, ToolMessage
+
+from tailrace.events import (
+    Event,
+    MessageFinished,
+    MessageStarted,
+    Place,
+    RunFinished,
+    TextDelta,
+    ToolFinished,
+    ToolStarted,
+)
+from tailrace.jsontext import plain
+from tailrace.models.history import CUT_SHORT
+from tailrace.threads.repair import UNFINISHED, stand_in
+
+PAUSED = "This call is waiting for an approval."
 
 
 class Log:
@@ -19,3 +38,43 @@ class Log:
         while self.waiters:
             if not (waiter := self.waiters.pop()).done():
                 waiter.set_result(None)
+
+    def end(self, finished: RunFinished) -> None:
+        """Add the last event, unless the log has one."""
+        if not self.ended:
+            self.append(finished)
+
+    def close_open_parts(self, results: Mapping[str, ToolMessage], *, paused: bool) -> None:
+        """End each message and tool call that is open. This needs only the log, as after a crash.
+
+        `results` are those that tools had returned, though the graph never reported them.
+        """
+        messages: dict[str, MessageStarted] = {}
+        calls: dict[str, ToolStarted] = {}
+        for event in self.events:
+            if type(event) is MessageStarted:
+                messages[event.message_id] = event
+            elif type(event) is MessageFinished:
+                messages.pop(event.message_id, None)
+            elif type(event) is ToolStarted:
+                calls[event.call_id] = event
+            elif type(event) is ToolFinished:
+                calls.pop(event.call_id, None)
+        for message in messages.values():
+            self.append(cut_short(self.events, message.message_id, message.place))
+        # A sub-agent's calls end before the call that started the sub-agent.
+        for call in sorted(calls.values(), key=lambda call: -len(call.place.namespace)):
+            if paused:
+                result = stand_in(call.call_id, call.name, PAUSED)
+            else:
+                result = results.get(call.call_id) or stand_in(call.call_id, call.name, UNFINISHED)
+            fields = plain(result) | {"id": result.id or str(uuid4())}
+            self.append(
+                ToolFinished(time.time(), call.call_id, call.place, call.name, fields, paused)
+            )
+
+
+def cut_short(events: Sequence[Event], message_id: str, place: Place) -> MessageFinished:
+    text = "".join(e.text for e in events if type(e) is TextDelta and e.message_id == message_id)
+    message = AIMessage(text, id=message_id, response_metadata={CUT_SHORT: True})
+    return MessageFinished(time.time(), message_id, place, plain(message), cut_short=True)

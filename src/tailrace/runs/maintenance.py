@@ -10,9 +10,10 @@ from sqlalchemy import Connection
 
 from tailrace.db.presence import Presence
 from tailrace.db.tables import logs, runs
-from tailrace.db.tables.runs import NOBODY, Run
+from tailrace.db.tables.runs import NOBODY
 from tailrace.errors import StorageError
 from tailrace.events import Event
+from tailrace.records import Run
 from tailrace.runs import outcome
 from tailrace.runs.engine import Engine
 from tailrace.runs.writer import commit_all
@@ -23,7 +24,7 @@ DAY = 86_400
 logger = logging.getLogger(__name__)
 
 
-class Upkeep:
+class Maintenance:
     def __init__(self, engine: Engine, presence: Presence) -> None:
         self._engine = engine
         self._database = engine.database
@@ -32,7 +33,7 @@ class Upkeep:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self._presence.join(self._engine.news.tell)
+        await self._presence.join(self._engine.wakeups.tell)
         await _tolerating_failure(self._recover)
         retention = self._engine.settings.log_retention_days * DAY
         schedule = [
@@ -53,20 +54,20 @@ class Upkeep:
 
     async def _flush(self) -> None:
         engine = self._engine
-        live = [execution for execution in engine.live.values() if not execution.concluding]
-        if not live:
+        flushed = [live for live in engine.live.values() if live.is_flushed]
+        if not flushed:
             return
-        signals = await commit_all(self._database, engine.worker, [e.writer for e in live])
-        for execution in live:
-            if found := signals.get(execution.run.id):
-                execution.obey(found)
-            elif not execution.concluding:  # a group that is run twice finds the run ended
-                execution.abandon(outcome.INTERRUPTED)
+        signals = await commit_all(self._database, engine.worker, [live.writer for live in flushed])
+        for live in flushed:
+            if found := signals.get(live.run.id):
+                live.obey(found)
+            elif live.is_flushed:  # a group that is run twice finds the run ended
+                live.abandon(outcome.INTERRUPTED)
 
     async def _enforce_deadlines(self) -> None:
         now, settings = time.monotonic(), self._engine.settings
-        for execution in self._engine.live.values():
-            execution.check(
+        for live in self._engine.live.values():
+            live.enforce_deadlines(
                 now, settings.disconnect_grace_seconds, settings.provider_silence_seconds
             )
 
@@ -95,14 +96,14 @@ class Upkeep:
     def _go_on_with(self, run: Run, events: list[Event]) -> None:
         if run.id in self._engine.live:
             return
-        execution = self._engine.adopt(run, events=events)
+        live = self._engine.adopt(run, events=events)
         if run.stop_requested:
-            execution.cancel(run.stop_requested)
+            live.cancel(run.stop_requested)
         elif run.status == "queued" and not run.brought_secrets:
-            execution.audience.on_disconnect = "continue"
+            live.audience.on_disconnect = "continue"
         else:
-            execution.stop(outcome.INTERRUPTED)
-        self._engine.launch(execution)
+            live.stop(outcome.INTERRUPTED)
+        self._engine.launch(live)
 
     async def _expire_logs(self) -> None:
         ended_before = time.time() - self._engine.settings.log_retention_days * DAY

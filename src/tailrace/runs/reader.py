@@ -9,14 +9,14 @@ from sqlalchemy import Connection
 
 from tailrace.db import Database
 from tailrace.db.tables import logs, runs
-from tailrace.db.tables.runs import Run
 from tailrace.errors import StorageError
 from tailrace.events import Event, Failure, RunFinished, Usage
 from tailrace.pacing import give_way
+from tailrace.records import Run
 from tailrace.runs import outcome
 from tailrace.runs.audience import PRESENCE_SECONDS
 from tailrace.runs.live_run import LiveRun
-from tailrace.runs.wakeups import News
+from tailrace.runs.wakeups import Wakeups
 
 EVENTS_PER_READ = 256
 _EXPIRED = Failure("log_expired", "The run's log has expired.")
@@ -28,7 +28,7 @@ class Reader:
     def __init__(
         self,
         database: Database,
-        news: News,
+        wakeups: Wakeups,
         catching_up: asyncio.Lock,
         run: Run,
         find_live: Callable[[str], LiveRun | None],
@@ -36,7 +36,7 @@ class Reader:
         self.run = run
         self._database = database
         self.closed = False
-        self._news = news
+        self._wakeups = wakeups
         self._catching_up = catching_up
         self._find_live = find_live
         self._live: LiveRun | None = None
@@ -113,7 +113,7 @@ class Reader:
         return live is not None
 
     async def _read_stored(self) -> list[Event]:
-        self._waiter = self._news.next_of(self.run.id)
+        self._waiter = self._wakeups.next_of(self.run.id)
         run, events = await self._database.read(self._load)
         if run is None or not run.log_kept:
             error = _EXPIRED if run else outcome.DELETED.error

@@ -1,18 +1,17 @@
 """What a protocol's decoder hands to the engine."""
 
 from dataclasses import dataclass, field
-from hashlib import sha256
 from typing import Any, Literal
 
 import msgspec
-from langchain_core.messages import LC_AUTO_PREFIX, BaseMessage
+from langchain_core.messages import BaseMessage
 from langgraph.types import Command
+from uuid_utils import uuid7
 
 from tailrace.agents.agent import AgentOptions, Secrets
-from tailrace.db.tables.files import File
-from tailrace.db.tables.runs import Run
 from tailrace.errors import InvalidRequest
-from tailrace.jsontext import Json, dumps, plain
+from tailrace.jsontext import Json
+from tailrace.records import File, Run
 
 MAX_ID_LENGTH = 256
 FROM_THE_START = ""
@@ -59,10 +58,13 @@ class RunRequest:
     file_quota: int = 0  # bytes that the owner's files may take, with these
     is_large: bool = False  # going through its input takes a while
     strategy: Strategy = "wait"
+    resumes: Run | None = None  # refuse unless this run is the thread's last, and is waiting
+
+    # What the client says of retries. `identity.py` decides what follows from it.
     idempotency_key: str | None = None
     same_content_is_retry: bool = True
-    resumes: str | None = None  # refuse unless this run is the thread's last, and is waiting
     retries: str | None = None  # the run that this is a retry of, even with another model
+    resent: Any = None  # all that the client sent, if `input` is only what the thread lacked
 
     def __post_init__(self) -> None:
         if self.thread_id is not None:
@@ -73,20 +75,20 @@ class RunRequest:
         return self.input is None or isinstance(self.input, Command)
 
     def as_viewed(self, run: Run) -> Run:
-        return msgspec.structs.replace(run, options=run.options | {"view": self.options.view})
+        """The run with this request's view: a retry may read one that was started with another."""
+        return with_view(run, self.options.view)
 
     @property
     def new_messages(self) -> list[BaseMessage]:
         return messages_in(self.input.update if isinstance(self.input, Command) else self.input)
 
-    def fingerprint(self, model: str | None) -> bytes:
-        """Equal for a request and its retry, whatever ids LangChain made up for their messages."""
-        asked = plain(self.input)
-        for message in asked["messages"] if messages_in(self.input) else ():
-            if isinstance(message, dict) and str(message.get("id")).startswith(LC_AUTO_PREFIX):
-                message["id"] = None
-        how = [model, self.options.agent.mode, self.options.capture]
-        return sha256(dumps([self.agent, self.thread_id, asked, how])).digest()[:16]
+
+def with_view(run: Run, view: Json) -> Run:
+    return msgspec.structs.replace(run, options=run.options | {"view": view})
+
+
+def new_id() -> str:
+    return str(uuid7())
 
 
 def check_id(name: str, value: str) -> str:

@@ -22,16 +22,13 @@ from tailrace.db import Database
 from tailrace.db.checkpoints.checkpointer import Checkpointer
 from tailrace.db.checkpoints.packer import Packer
 from tailrace.db.outbox import Outbox, Row, write_rows
-from tailrace.db.statements import ThreadKey
 from tailrace.db.tables import checkpoints, logs, runs, threads, turns
-from tailrace.db.tables.runs import Run
-from tailrace.db.tables.threads import Thread
 from tailrace.errors import Conflict, InvalidRequest, TailraceError
 from tailrace.events import RunFinished, RunStarted, Usage
+from tailrace.records import Run, RunKind, Thread, ThreadKey
 from tailrace.runs import outcome
-from tailrace.runs.admission import new_id
 from tailrace.runs.engine import Engine
-from tailrace.runs.request import messages_in
+from tailrace.runs.request import messages_in, new_id
 from tailrace.threads.repair import repair
 from tailrace.threads.state import ThreadState
 
@@ -43,7 +40,7 @@ logger = logging.getLogger(__name__)
 async def update_state(
     engine: Engine, state: ThreadState, supersteps: Supersteps, checkpoint_id: str | None = None
 ) -> RunnableConfig:
-    """The new checkpoint's address. An update of an earlier checkpoint forks the thread."""
+    """Return the new checkpoint's address. Updating an earlier checkpoint forks the thread."""
     while True:
         last = await engine.database.read(_last_run, state.thread)
         change = await _draft(state, supersteps, checkpoint_id, last)
@@ -142,7 +139,7 @@ class _Change:
     rows: list[Row]
 
     def commit(self, connection: Connection) -> bool:
-        """False if another run or update has come first."""
+        """Store the draft. False if another run or update has come first."""
         thread, at_root = self.state.thread, not self.state.namespace
         stored = threads.get(connection, thread, lock=True)
         last = _last_run(connection, thread)
@@ -176,7 +173,9 @@ class _Change:
             id=self.run_id,
             origin=self.run_id,
             turn=turns.next_number(connection, thread),
+            kind=RunKind.UPDATE,
             agent=self.state.agent.name,
+            assistant=self.state.agent.name,
             protocol=STATE_UPDATE,
             input=b"",
             fingerprint=b"",
@@ -221,7 +220,7 @@ class _Change:
             "checkpoint_id": get_checkpoint_id(self.after.config),
             "ended_at": run.finished_at,
         }
-        if run.attempt == 1:
+        if run.resumed_from is None:
             opening = {"number": run.turn, "hidden": False, "started_at": run.created_at}
             outbox.add(turns.ADD, thread.columns | opening | ending)
         else:

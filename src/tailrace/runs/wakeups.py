@@ -1,4 +1,4 @@
-"""Waiting for more of a run that another server has."""
+"""Wakes whoever waits for more of a run that another server has."""
 
 import asyncio
 
@@ -6,13 +6,13 @@ POLL_SECONDS = 0.25
 POLL_SECONDS_IF_ANNOUNCED = 1  # an announcement is lost if a connection is down
 
 
-class News:
+class Wakeups:
     def __init__(self, *, announced: bool) -> None:
         self._poll_seconds = POLL_SECONDS_IF_ANNOUNCED if announced else POLL_SECONDS
         self._waiters: dict[str, list[asyncio.Future[None]]] = {}
 
     def next_of(self, run_id: str) -> asyncio.Future[None]:
-        """Done when it is worth looking at the run's rows again."""
+        """A future that is done when it is worth looking at the run's rows again."""
         loop = asyncio.get_running_loop()
         if run_id not in self._waiters:
             waiters = self._waiters.setdefault(run_id, [])

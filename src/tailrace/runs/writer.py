@@ -9,8 +9,9 @@ from sqlalchemy import Connection
 from tailrace.db import Database
 from tailrace.db.outbox import Outbox, Row
 from tailrace.db.tables import logs, runs
-from tailrace.db.tables.runs import Run, Signals
+from tailrace.db.tables.runs import Signals
 from tailrace.errors import TailraceError
+from tailrace.records import Run
 from tailrace.runs.log import Log
 
 P = ParamSpec("P")
@@ -58,11 +59,11 @@ class RunWriter:
 
         return await self.database.write(fenced)
 
-    async def write_last(self, conclude: Callable[[Connection], Run]) -> Run:
+    async def write_last(self, commit: Callable[[Connection], Run]) -> Run:
         def announced(connection: Connection) -> Run:
             if self.followed_elsewhere:
                 self.database.backend.announce(connection, self._run.id)
-            return conclude(connection)
+            return commit(connection)
 
         return await self.database.write(announced)
 

@@ -2,19 +2,24 @@
 
 from collections.abc import Sequence
 from typing import Any
+from uuid import uuid4
 
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import LastValue
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import END
 from langgraph.pregel import Pregel
 
+from tailrace.agents.builtin.prompts import DENIED
 from tailrace.db.checkpoints.checkpointer import Checkpointer
+from tailrace.interrupts import DENIAL
 from tailrace.threads.messages import Writes
 from tailrace.threads.unwritten import is_aside
 
 REPAIR = "repair"  # a key of a checkpoint's metadata
+STAND_IN = "stand_in"  # a key of a made-up result's `response_metadata`
+UNFINISHED = "The run ended before this call did. It may or may not have taken effect."
 _NO_TASK = "00000000-0000-0000-0000-000000000000"
 
 
@@ -44,8 +49,47 @@ def is_repair_by(saved: CheckpointTuple, origin: str) -> bool:
     return bool(saved.metadata.get(REPAIR)) and saved.metadata.get("run_id") == origin
 
 
+def stand_in(call_id: str, name: str, text: str) -> ToolMessage:
+    """A result for a call that has none, since providers refuse a call without one."""
+    return ToolMessage(
+        text,
+        id=str(uuid4()),
+        tool_call_id=call_id,
+        name=name,
+        status="error",
+        response_metadata={STAND_IN: True},
+    )
+
+
+def with_every_call_answered(
+    messages: Sequence[BaseMessage], *, denied: bool = False
+) -> list[BaseMessage]:
+    """Add a stand-in for each result that is missing. It says "unfinished", or "denied"."""
+    answered: list[BaseMessage] = []
+    waiting: dict[str, str] = {}  # the tools' names, by call id
+
+    def answer_waiting() -> None:
+        for call_id, name in waiting.items():
+            result = stand_in(call_id, name, DENIED if denied else UNFINISHED)
+            if denied:
+                result.response_metadata[DENIAL] = True
+            answered.append(result)
+        waiting.clear()
+
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            waiting.pop(message.tool_call_id, None)
+        else:
+            answer_waiting()
+        if isinstance(message, AIMessage):
+            waiting.update({call["id"] or "": call["name"] for call in message.tool_calls})
+        answered.append(message)
+    answer_waiting()
+    return answered
+
+
 def _missing(turn: Sequence[BaseMessage], state: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """Only from the turn's last message in the state on: the graph may have trimmed others."""
+    """The turn's messages after the last that the state has. The graph may have trimmed others."""
     turn = [message for message in turn if not is_aside(message)]
     positions = {message.id: position for position, message in enumerate(state)}
     present = [i for i, m in enumerate(turn) if m.id in positions and m.type != "tool"]
@@ -58,7 +102,7 @@ def _missing(turn: Sequence[BaseMessage], state: Sequence[BaseMessage]) -> list[
 
 
 def _gist(message: BaseMessage) -> object:
-    """The state may have a message under another id, or under none, as a tuple."""
+    """What identifies a message that the state may hold under another id, or under none."""
     if isinstance(message, ToolMessage):
         return message.tool_call_id
     calls = getattr(message, "tool_calls", ())

@@ -6,14 +6,13 @@ from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
-from tailrace.agents.agent import Agent
-from tailrace.agents.graph import Graph
+from tailrace.agents.agent import Agent, Graph
 from tailrace.db import Database
 from tailrace.db.checkpoints.checkpointer import Checkpointer
-from tailrace.db.statements import ThreadKey
 from tailrace.db.tables import checkpoints, turns
 from tailrace.errors import NotFound
 from tailrace.jsontext import Json
+from tailrace.records import ThreadKey
 
 
 class ThreadState:

@@ -2,18 +2,16 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
 
-from tailrace.agents.agent import Agents
-from tailrace.agents.builtin.agent import BuiltinAgent, Resources
+from tailrace.agents.builtin.agent import Resources
 from tailrace.agents.registry import load_agents, prepare_graphs
 from tailrace.config import Settings, load_config
 from tailrace.db import presence_for
-from tailrace.errors import ModelError
 from tailrace.http.auth import Auth
 from tailrace.http.errors import ErrorResponder
 from tailrace.http.gate import guarded
@@ -22,7 +20,7 @@ from tailrace.http.openapi import error_replies
 from tailrace.http.protocol import Server
 from tailrace.models.prices import own_price_lists
 from tailrace.runs.engine import Engine
-from tailrace.runs.maintenance import Upkeep
+from tailrace.runs.maintenance import Maintenance
 from tailrace.web.lifetime import Lifetime
 from tailrace.web.openapi import App
 from tailrace.web.protocols import PROTOCOLS, PUBLIC_PATHS
@@ -58,8 +56,8 @@ def _assemble(settings: Settings, graphs: Mapping[str, object] | None) -> FastAP
         async with AsyncExitStack() as stack:
             stack.push_async_callback(resources.close)
             await prepare_graphs(engine.agents, resources)
-            await asyncio.gather(*(agent.prepare() for agent in _built_in(engine.agents)))
-            await stack.enter_async_context(Upkeep(engine, presence).running())
+            await asyncio.gather(*(agent.prepare() for agent in engine.agents.by_name.values()))
+            await stack.enter_async_context(Maintenance(engine, presence).running())
             yield
 
     app = App(
@@ -80,13 +78,8 @@ def _assemble(settings: Settings, graphs: Mapping[str, object] | None) -> FastAP
     return app
 
 
-def _built_in(agents: Agents) -> list[BuiltinAgent]:
-    return [agent for agent in agents.by_name.values() if isinstance(agent, BuiltinAgent)]
-
-
 def _import_providers(server: Server) -> None:
     """Now, so that the first run does not wait for an SDK or the prices to load."""
     own_price_lists()
-    for agent in _built_in(server.agents):
-        with suppress(ModelError):
-            server.resources.models.provider(agent.model_id().provider)
+    for agent in server.agents.by_name.values():
+        agent.import_libraries()

@@ -4,25 +4,27 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Literal
 
 from tailrace.agents.agent import Agent, AgentOptions, RunScope, Secrets
-from tailrace.agents.builtin import prompts
+from tailrace.agents.builtin import prompts, report
 from tailrace.agents.builtin.client_tools import client_tools
 from tailrace.agents.builtin.loop import build_graph
 from tailrace.agents.builtin.run_context import RunContext
 from tailrace.agents.builtin.skills import offer_skills, warn_of_unpublished
 from tailrace.agents.builtin.sub_agents import sub_agent_tools
+from tailrace.agents.report import Description, Finding
 from tailrace.config import AgentConfig, Config, Settings
+from tailrace.config.file import LOAD_SKILL
 from tailrace.db import Database, open_database
 from tailrace.db.checkpoints.histories import Histories
 from tailrace.errors import ModelError
 from tailrace.models.catalog import ModelId, parse
+from tailrace.models.media import Intake
 from tailrace.models.pool import Models
 from tailrace.tools.outgoing import Outgoing
 from tailrace.tools.tavily import Tavily
 from tailrace.tools.toolbox import Toolbox
-from tailrace.tools.web import DEPTHS, Web
+from tailrace.tools.web import CRAWL, DEPTHS, EXTRACT, SEARCH, Web
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,13 @@ class Resources:
         await self.database.close()
 
 
-class BuiltinAgent:
-    chats = True
-    recovery: Literal["journal", "checkpoint", "none"] = "journal"
+class BuiltinAgent(Agent):
+    recovery = "journal"
+    takes_model_choice = True
+    takes_instructions = True
+    takes_client_tools = True
+    has_public_state = False
+    subgraphs_write_messages = False
 
     def __init__(self, name: str, config: AgentConfig, resources: Resources) -> None:
         self.name = name
@@ -63,7 +69,9 @@ class BuiltinAgent:
         resources.cleanup.push_async_callback(self.toolbox.close)
         self.sub_agents: list[Agent] = []
         self.resources = resources
-        self.histories: Histories | None = resources.histories
+        self.uses_web = "web" in config.tools
+        self.is_flat = not config.sub_agents
+        self.histories = resources.histories
         self.graph = build_graph()
 
     def find_sub_agents(self, agents: Mapping[str, Agent]) -> None:
@@ -75,13 +83,13 @@ class BuiltinAgent:
         if names := self.config.skills:
             await warn_of_unpublished(self.resources.database, self.name, names)
 
-    @property
-    def is_flat(self) -> bool:
-        return not self.sub_agents
+    def import_libraries(self) -> None:
+        with suppress(ModelError):
+            self.resources.models.provider(self.model_id().provider)
 
     @property
-    def uses_web(self) -> bool:
-        return "web" in self.config.tools
+    def configured_model(self) -> str | None:
+        return self.config.model
 
     def model_id(self, asked: str | None = None) -> ModelId:
         """A request that names only the provider of the agent's own model gets that model."""
@@ -92,13 +100,39 @@ class BuiltinAgent:
         return models.catalog.resolve(asked)
 
     def listed_models(self) -> dict[ModelId, list[ModelId]]:
-        """Its own model and then all that have an alias, each with its aliases."""
         catalog = self.resources.models.catalog
         listed: dict[ModelId, list[ModelId]] = {self.model_id(): []}
         for alias in catalog.aliases:
             with suppress(ModelError):
                 listed.setdefault(catalog.resolve(str(alias)), []).append(alias)
         return listed
+
+    def usable_models(self, keys: Mapping[str, str]) -> dict[ModelId, list[ModelId]]:
+        (own, aliases), *others = self.listed_models().items()
+        usable = {own: aliases}
+        for model, aliases in others:
+            with suppress(ModelError):
+                self.resources.models.key_for(model.provider, keys)
+                usable[model] = aliases
+        return usable
+
+    async def intake(self, model: str | None, keys: Mapping[str, str]) -> Intake:
+        models, model_id = self.resources.models, self.model_id(model)
+        chat = await models.get(model_id, keys)
+        return Intake.of(model_id, chat, models.context_window(model_id, chat))
+
+    def tool_names(self) -> set[str]:
+        names = {tool.name for tool in self.describe().tools}
+        names |= {*self.config.sub_agents, LOAD_SKILL}
+        if self.uses_web:
+            names |= {SEARCH, EXTRACT, CRAWL}
+        return names
+
+    def describe(self) -> Description:
+        return report.describe(self)
+
+    async def check_health(self) -> list[Finding]:
+        return await report.check_health(self)
 
     def model_for(self, options: AgentOptions, secrets: Secrets) -> str:
         client_tools(options.client_tools)
@@ -108,28 +142,28 @@ class BuiltinAgent:
 
     @asynccontextmanager
     async def context(self, scope: RunScope) -> AsyncIterator[RunContext]:
-        session, options = await self._session(scope), scope.options
-        session.instructions += [self.config.instructions or prompts.ASSISTANT, prompts.LANGUAGE]
+        context, options = await self._new_context(scope), scope.options
+        context.instructions += [self.config.instructions or prompts.ASSISTANT, prompts.LANGUAGE]
         if self.uses_web:
-            self._offer_web(session)
+            self._offer_web(context)
         if self.config.skills:
-            await offer_skills(session, self.config.skills)
-        session.offer(*sub_agent_tools(self.sub_agents, scope, str(session.model_id)))
+            await offer_skills(context, self.config.skills)
+        context.offer(*sub_agent_tools(self.sub_agents, scope, str(context.model_id)))
         async with self.toolbox.opened(scope.secrets.environment) as (tools, unavailable):
             # The client's come last, so they never take the place of the agent's own.
-            session.offer(*tools, *client_tools(options.client_tools))
-            session.instructions += [
+            context.offer(*tools, *client_tools(options.client_tools))
+            context.instructions += [
                 prompts.UNAVAILABLE.format(name=n) for n in sorted(unavailable)
             ]
             if options.instructions:
-                session.instructions.append(options.instructions)
-            session.instructions.append(f"Today is {date.today():%A, %d %B %Y}.")
+                context.instructions.append(options.instructions)
+            context.instructions.append(f"Today is {date.today():%A, %d %B %Y}.")
             try:
-                yield session
+                yield context
             finally:
-                vars(session).clear()  # a pooled connection's context may keep it, and its keys
+                vars(context).clear()  # a pooled connection's context may keep it, and its keys
 
-    async def _session(self, scope: RunScope) -> RunContext:
+    async def _new_context(self, scope: RunScope) -> RunContext:
         # A sub-agent is asked for its caller's model, which it uses only if it has none.
         asked = None if scope.depth and self.config.model else scope.options.model
         models, model_id, secrets = self.resources.models, self.model_id(asked), scope.secrets
@@ -144,12 +178,12 @@ class BuiltinAgent:
             hidden=[*secrets.keys.values(), *secrets.environment.values(), *self.toolbox.secrets],
         )
 
-    def _offer_web(self, session: RunContext) -> None:
+    def _offer_web(self, context: RunContext) -> None:
         async def summarise(content: str) -> str:
-            instructions = prompts.READ_FOR_QUESTION.format(question=session.question)
-            return await session.condenser.condense(instructions, content)
+            instructions = prompts.READ_FOR_QUESTION.format(question=context.question)
+            return await context.condenser.condense(instructions, content)
 
-        mode, resources = session.scope.options.mode, self.resources
-        if key := session.scope.secrets.keys.get("tavily") or resources.settings.key_for("tavily"):
-            session.offer(*Web(resources.tavily, key, DEPTHS[mode], summarise).tools())
-            session.instructions += [prompts.WEB, prompts.EFFORT[mode]]
+        mode, resources = context.scope.options.mode, self.resources
+        if key := context.scope.secrets.keys.get("tavily") or resources.settings.key_for("tavily"):
+            context.offer(*Web(resources.tavily, key, DEPTHS[mode], summarise).tools())
+            context.instructions += [prompts.WEB, prompts.EFFORT[mode]]

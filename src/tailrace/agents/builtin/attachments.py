@@ -10,9 +10,9 @@ from sqlalchemy import Connection
 
 from tailrace.agents.builtin.run_context import RunContext
 from tailrace.db.tables import files
-from tailrace.db.tables.files import File
 from tailrace.jsontext import Json
 from tailrace.models.media import IMAGES, PDF, TEXTS, Intake, Room
+from tailrace.records import File
 
 REFERENCE = "attachment"
 _SLICE_BYTES = 3 * 2**18
@@ -45,14 +45,14 @@ def has_earlier_files(messages: Sequence[AnyMessage]) -> bool:
 
 
 async def with_file_contents(
-    messages: list[AnyMessage], session: RunContext, *, earlier_files: bool = True
+    messages: list[AnyMessage], context: RunContext, *, earlier_files: bool = True
 ) -> list[AnyMessage]:
     """A file that this model cannot have becomes a note, so that the conversation goes on."""
     if not any(any(_files_in(message)) for message in _questions(messages)):
         return messages
-    intake = Intake.of(session.model_id, session.model, session.context_window)
-    owner = session.scope.thread.owner
-    return await session.database.read(_resolved, owner, messages, intake, earlier_files)
+    intake = Intake.of(context.model_id, context.model, context.context_window)
+    owner = context.scope.thread.owner
+    return await context.database.read(_resolved, owner, messages, intake, earlier_files)
 
 
 def _resolved(

@@ -25,7 +25,7 @@ class State(MessagesState):
     summary: NotRequired[Summary]
 
 
-class Memory:
+class ContextWindow:
     """A thread as the model is shown it: a summary, and the messages that came after."""
 
     def __init__(self, messages: Sequence[AnyMessage], summary: Summary | None) -> None:
@@ -71,8 +71,9 @@ def _cut(messages: Sequence[AnyMessage]) -> int:
             break
         if messages[position].type != "tool":
             cut = position
-    ends_with_question = bool(messages) and messages[-1].type == "human"
-    return min(cut, len(messages) - ends_with_question)
+    if messages and messages[-1].type == "human":
+        return min(cut, len(messages) - 1)
+    return cut
 
 
 def _line(message: AnyMessage) -> str:

@@ -8,7 +8,7 @@ from langchain_core.messages import AIMessage, AnyMessage, SystemMessage
 from langgraph.runtime import Runtime
 
 from tailrace.agents.builtin.attachments import has_earlier_files, with_file_contents
-from tailrace.agents.builtin.context_window import Memory, State
+from tailrace.agents.builtin.context_window import ContextWindow, State
 from tailrace.agents.builtin.run_context import RunContext
 from tailrace.errors import ModelError, TailraceError
 from tailrace.jsontext import Json, plain
@@ -22,43 +22,47 @@ _FILTERED = {"refusal", "content_filter"}
 
 
 async def call_model(state: State, runtime: Runtime[RunContext]) -> Json:
-    session, summary = runtime.context, state.get("summary")
-    memory = Memory(state["messages"], summary)
-    last_step = _steps_taken(state["messages"]) + 1 >= session.max_steps
+    context, summary = runtime.context, state.get("summary")
+    window = ContextWindow(state["messages"], summary)
+    last_step = _steps_taken(state["messages"]) + 1 >= context.max_steps
     try:
-        answer = await _call_within_window(session, memory, _call_options(session, last_step))
+        answer = await _call_within_window(context, window, _call_options(context, last_step))
     except ModelError as error:
         # LangGraph stores a step's error, and a provider may quote the key in it.
-        message = session.scope.secrets.redact(error.message)
-        raise ModelError(message, code=error.code, retry_after=error.retry_after) from None
-    _check(answer, session, last_step)
+        message = context.scope.secrets.redact(error.message)
+        raise ModelError(
+            message, code=error.code, retry_after=error.retry_after, summary=error.summary
+        ) from None
+    _check(answer, context, last_step)
     update = {"messages": [answer]}
-    return update if memory.summary in (summary, None) else update | {"summary": memory.summary}
+    return update if window.summary in (summary, None) else update | {"summary": window.summary}
 
 
-def _call_options(session: RunContext, last_step: bool) -> Json:
-    asked, model = session.scope.options, session.model
+def _call_options(context: RunContext, last_step: bool) -> Json:
+    asked, model = context.scope.options, context.model
     options = model.call_options(Tuning(asked.reasoning_effort, asked.verbosity))
-    if not session.tools:
+    if not context.tools:
         return options
-    schemas = [tool.schema for tool in session.tools.values()]
+    schemas = [tool.schema for tool in context.tools.values()]
     choice = model.no_more_tools() if last_step else None
     bound: Any = model.bind_tools(schemas, tool_choice=choice, **options)
     return dict(bound.kwargs)  # calling through the binding would merge the config once more
 
 
-async def _call_within_window(session: RunContext, memory: Memory, options: Json) -> AIMessage:
-    instructions = SystemMessage("\n\n".join(session.instructions), id=None)
-    if memory.overflows(session.context_window):
-        await memory.shrink(session.condenser)
+async def _call_within_window(
+    context: RunContext, window: ContextWindow, options: Json
+) -> AIMessage:
+    instructions = SystemMessage("\n\n".join(context.instructions), id=None)
+    if window.overflows(context.context_window):
+        await window.shrink(context.condenser)
     summaries, earlier_files = 0, True
     while True:
-        shown = history.portable(memory.shown(), session.model_id)
-        messages = await with_file_contents(shown, session, earlier_files=earlier_files)
+        shown = history.portable(window.shown(), context.model_id)
+        messages = await with_file_contents(shown, context, earlier_files=earlier_files)
         try:
-            return await session.model.ainvoke([instructions, *messages], **options)
+            return await context.model.ainvoke([instructions, *messages], **options)
         except Exception as error:
-            failure = failures.explain(error, PROVIDERS[session.model_id.provider])
+            failure = failures.explain(error, PROVIDERS[context.model_id.provider])
         # One corrupt image, or a local model without vision, must not break every later turn.
         if (
             failure.code == "provider_rejected_request"
@@ -68,7 +72,7 @@ async def _call_within_window(session: RunContext, memory: Memory, options: Json
             earlier_files = False
             continue
         can_shrink = failure.code == "context_overflow" and summaries < SUMMARIES_PER_STEP
-        if not (can_shrink and await memory.shrink(session.condenser)):
+        if not (can_shrink and await window.shrink(context.condenser)):
             raise failure
         summaries += 1
 
@@ -78,11 +82,11 @@ def _steps_taken(messages: Sequence[AnyMessage]) -> int:
     return sum(message.type == "ai" for message in turn)
 
 
-def _check(answer: AIMessage, session: RunContext, last_step: bool) -> None:
+def _check(answer: AIMessage, context: RunContext, last_step: bool) -> None:
     """Make the answer safe to store and send again, or fail a step that must not look finished."""
     answer.content = plain(answer.content)
     answer.tool_calls = plain(answer.tool_calls)
-    answer.response_metadata[history.WRITTEN_BY] = str(session.model_id)
+    answer.response_metadata[history.WRITTEN_BY] = str(context.model_id)
     stop = answer.response_metadata
     reason = stop.get("normalized_finish_reason") or stop.get("finish_reason")
     if reason in _OUT_OF_ROOM | _FILTERED:
@@ -94,7 +98,7 @@ def _check(answer: AIMessage, session: RunContext, last_step: bool) -> None:
         raise ModelError(f"The provider broke off a tool call (it stopped with: {reason}).")
     if answer.tool_calls and last_step:
         raise TailraceError(
-            f"The agent had not answered after {session.max_steps} steps. "
+            f"The agent had not answered after {context.max_steps} steps. "
             "Ask a narrower question, or raise its `max_steps`.",
             code="step_limit",
         )

@@ -30,25 +30,25 @@ async def warn_of_unpublished(database: Database, agent: str, names: Sequence[st
             )
 
 
-async def offer_skills(session: RunContext, names: Sequence[str]) -> None:
+async def offer_skills(context: RunContext, names: Sequence[str]) -> None:
     """The versions are chosen now, so publishing one does not change a run that is under way."""
-    found = await session.database.read(skills.find, names)
-    drafts = session.scope.options.draft_skills
+    found = await context.database.read(skills.find, names)
+    drafts = context.scope.options.draft_skills
     chosen = {name: v for name, skill in found.items() if (v := skill.in_use(drafts=drafts))}
     if not chosen:
         return
     listed = (f"- {name}: {version.description}" for name, version in chosen.items())
-    session.instructions.append("\n".join([prompts.SKILLS, *listed]))
+    context.instructions.append("\n".join([prompts.SKILLS, *listed]))
     properties = {
         "name": {"type": "string", "enum": [*chosen]},
         "file": {"type": "string", "description": "Leave it out to get the instructions."},
     }
-    session.offer(
+    context.offer(
         Tool(
             LOAD_SKILL,
             "Read a skill's instructions, or one of the files that they mention.",
             {"type": "object", "properties": properties, "required": ["name"]},
-            partial(_load, session.database, chosen),
+            partial(_load, context.database, chosen),
             idempotent=True,
         )
     )

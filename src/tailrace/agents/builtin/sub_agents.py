@@ -13,7 +13,6 @@ from langgraph.config import get_config
 from langgraph.runtime import get_runtime
 
 from tailrace.agents.agent import Agent, AgentOptions, RunScope
-from tailrace.agents.graph import graph_for_run
 from tailrace.errors import ModelError, ToolError
 from tailrace.jsontext import Json
 from tailrace.tools.tool import Tool
@@ -54,7 +53,7 @@ async def _delegate(agent: Agent, scope: RunScope, arguments: Json) -> str:
     if not agent.chats:
         raise ToolError(f"The graph {agent.name} cannot take a task: its state has no `messages`.")
     try:
-        async with agent.context(scope) as context, graph_for_run(agent, get_config()) as graph:
+        async with agent.context(scope) as context, agent.graph_for_run(get_config()) as graph:
             asked = {"messages": [HumanMessage(task)]}
             state = await graph.ainvoke(asked, _with_context(context), context=context)
     except ModelError as error:

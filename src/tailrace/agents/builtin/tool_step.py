@@ -3,7 +3,7 @@
 import logging
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import msgspec
 from langchain_core.messages import ToolCall, ToolMessage
@@ -15,6 +15,7 @@ from langgraph.types import interrupt
 from tailrace.agents.builtin import prompts
 from tailrace.agents.builtin.run_context import RunContext
 from tailrace.errors import StorageError, TailraceError
+from tailrace.interrupts import DENIAL, PendingCall
 from tailrace.jsontext import Json, plain, well_formed
 from tailrace.tools.filling import as_text
 from tailrace.tools.tool import Tool
@@ -39,22 +40,22 @@ async def call_tool(state: ToolTask, runtime: Runtime[RunContext]) -> Json:
 
 
 async def _result_of(
-    asked: ToolCall, session: RunContext, entry: str, approval: bool
+    asked: ToolCall, context: RunContext, entry: str, approval: bool
 ) -> ToolMessage:
-    tool = session.tools.get(asked["name"])
+    tool = context.tools.get(asked["name"])
     if tool is None:
-        offered = ", ".join(session.tools) or "none"
+        offered = ", ".join(context.tools) or "none"
         return _refusal(asked, f"There is no such tool. The tools are: {offered}.")
     if tool.run is None:
         return _clients_result(asked, _pause("client_tool", asked))
     if (approval or tool.approval) and _pause("approval", asked) is not True:
-        return _refusal(asked, prompts.DENIED)
+        return _denial(asked)
     runnable = _Runnable(
         name=tool.name,
         description=tool.description,
         args_schema=tool.parameters,
         handle_tool_error=True,
-        attempt=lambda: _attempt_once(tool, asked["args"], session, entry),
+        attempt=lambda: _attempt_once(tool, asked["args"], context, entry),
     )
     result: ToolMessage = await runnable.ainvoke(asked)
     return result
@@ -79,23 +80,23 @@ class _Runnable(BaseTool):
 
 
 async def _attempt_once(
-    tool: Tool, arguments: Json, session: RunContext, entry: str
+    tool: Tool, arguments: Json, context: RunContext, entry: str
 ) -> tuple[bool, str]:
     if tool.idempotent:
-        return await _attempt(tool, arguments, session)
+        return await _attempt(tool, arguments, context)
 
     pause: GraphInterrupt | None = None
 
     async def effect() -> bytes:
         nonlocal pause
         try:
-            return msgspec.msgpack.encode(await _attempt(tool, arguments, session))
+            return msgspec.msgpack.encode(await _attempt(tool, arguments, context))
         except GraphInterrupt as interrupted:
             pause = interrupted
             return _PAUSED
 
     # A user's graph may pause. It has not crashed, so it goes on, under an entry of its own.
-    while (result := await session.scope.journal.once(entry, effect)) == _PAUSED:
+    while (result := await context.scope.journal.once(entry, effect)) == _PAUSED:
         if pause:
             raise pause
         entry += "+"
@@ -104,16 +105,16 @@ async def _attempt_once(
     return False, prompts.OUTCOME_UNKNOWN
 
 
-async def _attempt(tool: Tool, arguments: Json, session: RunContext) -> tuple[bool, str]:
+async def _attempt(tool: Tool, arguments: Json, context: RunContext) -> tuple[bool, str]:
     assert tool.run
     try:
-        text = session.redact(well_formed(await tool.run(arguments))) or "(empty)"
+        text = context.redact(well_formed(await tool.run(arguments))) or "(empty)"
     except (GraphBubbleUp, StorageError):
         raise
     except TailraceError as error:
-        return False, _shortened(session.redact(well_formed(error.message)))
+        return False, _shortened(context.redact(well_formed(error.message)))
     except Exception as error:
-        logger.error("The tool %s failed\n%s", tool.name, session.redact(traceback.format_exc()))
+        logger.error("The tool %s failed\n%s", tool.name, context.redact(traceback.format_exc()))
         return False, f"The tool failed ({type(error).__name__})."
     return True, _shortened(text)
 
@@ -124,18 +125,26 @@ def _shortened(text: str) -> str:
     return f"{text[:MAX_RESULT_LENGTH]}\n[The rest, past {MAX_RESULT_LENGTH} characters, is cut.]"
 
 
-def _pause(kind: str, asked: ToolCall) -> object:
-    """Ends the run as waiting. In the run that goes on from here, it gives the client's answer."""
-    pending = {"call_id": asked["id"], "tool": asked["name"], "arguments": asked["args"]}
-    return interrupt({"type": kind} | pending)
+def _pause(kind: Literal["approval", "client_tool"], asked: ToolCall) -> object:
+    """End the run as waiting. In the run that resumes it, return the client's answer."""
+    pending = PendingCall(kind, asked["id"] or "", asked["name"], asked["args"])
+    return interrupt(msgspec.structs.asdict(pending))
 
 
 def _clients_result(asked: ToolCall, answer: object) -> ToolMessage:
-    if isinstance(answer, bool):
-        return _refusal(asked, prompts.NO_RESULT if answer else prompts.DENIED)
+    if answer is False:
+        return _denial(asked)
+    if answer is True:
+        return _refusal(asked, prompts.NO_RESULT)
     text = _shortened(as_text(plain(answer))) or "(empty)"
     return ToolMessage(text, tool_call_id=asked["id"], name=asked["name"])
 
 
 def _refusal(asked: ToolCall, text: str) -> ToolMessage:
     return ToolMessage(text, tool_call_id=asked["id"], name=asked["name"], status="error")
+
+
+def _denial(asked: ToolCall) -> ToolMessage:
+    result = _refusal(asked, prompts.DENIED)
+    result.response_metadata[DENIAL] = True
+    return result

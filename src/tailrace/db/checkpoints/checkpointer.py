@@ -35,8 +35,9 @@ from tailrace.db.checkpoints.values import SERIALIZER, LongList, Packed, encode
 from tailrace.db.database import Database
 from tailrace.db.outbox import Outbox, write_rows
 from tailrace.db.prepared import Prepared
-from tailrace.db.statements import ThreadKey, insert_if_absent, insert_or_replace
+from tailrace.db.statements import insert_if_absent, insert_or_replace
 from tailrace.db.tables import checkpoints, threads
+from tailrace.records import ThreadKey
 
 T = TypeVar("T")
 _PUT_CHECKPOINT = Prepared(insert_or_replace(schema.checkpoints))

@@ -6,7 +6,7 @@ A history is used only if the stored checkpoint has its digest, so a stale one d
 from cachetools import LRUCache
 
 from tailrace.db.checkpoints.values import KnownList
-from tailrace.db.statements import ThreadKey
+from tailrace.records import ThreadKey
 
 MAX_BYTES = 16 * 2**20
 MESSAGE_OVERHEAD_BYTES = 2000

@@ -30,8 +30,9 @@ from tailrace.db.checkpoints.values import (
 from tailrace.db.outbox import Outbox
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import blobs, list_edits
-from tailrace.db.statements import ThreadKey, insert_if_absent
+from tailrace.db.statements import insert_if_absent
 from tailrace.pacing import MANY_MESSAGES, in_thread_if
+from tailrace.records import ThreadKey
 
 INLINE_BYTES = 40
 INLINE_ITEMS = 4

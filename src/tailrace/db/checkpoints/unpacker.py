@@ -27,7 +27,8 @@ from tailrace.db.checkpoints.values import (
 )
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import blobs, list_edits
-from tailrace.db.statements import ThreadKey, in_thread
+from tailrace.db.statements import in_thread
+from tailrace.records import ThreadKey
 
 DIGESTS_PER_QUERY = 16
 

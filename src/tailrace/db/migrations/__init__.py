@@ -5,7 +5,7 @@ from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, Strin
 from tailrace.db import schema
 from tailrace.errors import ConfigError
 
-NEWEST = "0001"
+NEWEST = "0002"
 _VERSION = Table(
     "alembic_version",
     MetaData(),

@@ -22,7 +22,8 @@ from tailrace.db.checkpoints.values import KnownList, Packed, decode_packed
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import checkpoint_writes as writes
 from tailrace.db.schema import checkpoints
-from tailrace.db.statements import ThreadKey, in_thread
+from tailrace.db.statements import in_thread
+from tailrace.records import ThreadKey
 
 PAGE = 200
 

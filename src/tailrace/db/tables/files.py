@@ -1,6 +1,5 @@
 """Files. An owner's copies of the same bytes share one row of content."""
 
-import time
 from collections.abc import Collection, Sequence
 from hashlib import sha256
 
@@ -10,24 +9,14 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, LargeBinary, func, select
 
 from tailrace.db.schema import file_contents, files
-from tailrace.db.statements import ThreadKey, insert_if_absent
+from tailrace.db.statements import insert_if_absent
 from tailrace.db.tables import file_usage
 from tailrace.db.tables.threads import drop_unused_content
 from tailrace.errors import NotFound
 from tailrace.jsontext import dumps
+from tailrace.records import File, ThreadKey
 
 SLICE_BYTES = 3 * 2**20
-
-
-class File(msgspec.Struct, kw_only=True, frozen=True):
-    owner: str
-    id: str
-    digest: str
-    name: str
-    media_type: str
-    size: int
-    thread_id: str | None = None  # of the message that it came in; it is deleted with that thread
-    created_at: float = msgspec.field(default_factory=time.time)
 
 
 _ADD = insert_if_absent(files).returning(files.c.id)

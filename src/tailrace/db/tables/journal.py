@@ -8,7 +8,8 @@ from tailrace.db.database import Database
 from tailrace.db.outbox import Outbox
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import side_effects
-from tailrace.db.statements import ThreadKey, insert_or_replace
+from tailrace.db.statements import insert_or_replace
+from tailrace.records import ThreadKey
 
 _PUT = Prepared(insert_or_replace(side_effects))
 

@@ -14,9 +14,9 @@ from tailrace.db.checkpoints.values import decode_packed
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import log_pages, runs
 from tailrace.db.statements import insert_if_absent
-from tailrace.db.tables.runs import Run
 from tailrace.events import Detail, Event, TextDelta
 from tailrace.jsontext import plain
+from tailrace.records import Run
 
 EVENTS_PER_PAGE = 1000
 EXPIRIES_PER_COMMIT = 200

@@ -6,7 +6,8 @@ from sqlalchemy import Connection, select
 
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import milestones, mirrors
-from tailrace.db.statements import ThreadKey, in_thread, insert_if_absent
+from tailrace.db.statements import in_thread, insert_if_absent
+from tailrace.records import ThreadKey
 
 _NAME = Prepared(select(mirrors.c.file_name).where(in_thread(mirrors)))
 _CLAIM = Prepared(insert_if_absent(mirrors).returning(mirrors.c.file_name))

@@ -1,7 +1,7 @@
 """The record of each run. A run is live while it has a worker, which alone may write for it."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from sqlalchemy import Connection, bindparam, func, insert, select, tuple_, update
@@ -9,59 +9,13 @@ from sqlalchemy import Connection, bindparam, func, insert, select, tuple_, upda
 from tailrace.db.outbox import Row, write_rows
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import run_labels, runs, turns
-from tailrace.db.statements import ThreadKey, in_thread
+from tailrace.db.statements import in_thread
 from tailrace.errors import NotFound
-from tailrace.events import Outcome
 from tailrace.jsontext import Json, dumps
+from tailrace.records import Run, Stop, ThreadKey
 
-Status = Literal["queued", "running"] | Outcome
-Stop = Literal["keep", "rollback"]  # what becomes of the work done so far
 NOBODY = ""  # the worker of a run that waits for any server to take it
 LABEL_LENGTH = 256
-
-
-class Run(msgspec.Struct, kw_only=True):
-    id: str
-    owner: str
-    thread_id: str
-    turn: int = 1
-    attempt: int = 1  # retries, recoveries and approvals go on with the same turn
-    agent: str
-    protocol: str
-    model: str | None = None
-    options: Json = {}
-    metadata: Json = {}
-    input: bytes
-    fingerprint: bytes
-    idempotency_key: str | None = None
-    brought_secrets: list[str] = []  # their names only
-    origin: str  # the first run that was given this input
-    resumed_from: str | None = None
-    recoveries: int = 0
-    status: Status = "queued"
-    error_code: str | None = None
-    error_message: str | None = None
-    interrupts: list[Json] = []  # what a waiting run waits for: {"id", "value"}
-    worker: str | None = None
-    stop_requested: Stop | None = None
-    superseded: bool = False  # a newer message waits behind it
-    read_at: float | None = None  # when a reader on another server last showed itself
-    delivered: bool = False  # a reader has had the last event
-    log_kept: bool = True
-    created_at: float
-    first_token_at: float | None = None
-    finished_at: float | None = None
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cost: float | None = None
-
-    @property
-    def thread(self) -> ThreadKey:
-        return ThreadKey(self.owner, self.thread_id)
-
-    @property
-    def live(self) -> bool:
-        return self.worker is not None
 
 
 class Signals(NamedTuple):

@@ -1,7 +1,6 @@
 """Finds threads by their metadata and status, and a thread's runs by theirs."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -9,10 +8,10 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, Select, Text, case, cast, func, select
 
 from tailrace.db.schema import runs, threads
-from tailrace.db.statements import ThreadKey, in_thread
-from tailrace.db.tables.runs import STANDS, Run, Status
-from tailrace.db.tables.threads import Thread
-from tailrace.jsontext import Json
+from tailrace.db.statements import in_thread
+from tailrace.db.tables.runs import STANDS
+from tailrace.jsontext import Json, contains
+from tailrace.records import Run, Status, Thread, ThreadKey, ThreadQuery
 
 ROWS_PER_FETCH = 200
 MAX_HINTS = 8
@@ -27,19 +26,6 @@ _STATUS = case(
     else_=func.coalesce(_OWN_RUNS.order_by(*_NEWEST_FIRST).limit(1).scalar_subquery(), "completed"),
 )
 _ROLLED_BACK = (runs.c.status == "stopped") & runs.c.stop_requested.is_not_distinct_from("rollback")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ThreadQuery:
-    """A thread's status is `running` if any of its runs is live, and else that of the last."""
-
-    owner: str
-    agents: Collection[str] = ()  # its agent must be each of these
-    ids: Sequence[str] | None = None
-    metadata: Json = field(default_factory=dict)
-    statuses: Collection[Status] | None = None
-    order_by: str = "updated_at"  # a column, or "status"
-    descending: bool = True
 
 
 def find_threads(
@@ -94,17 +80,6 @@ def turns_through(connection: Connection, thread: ThreadKey, protocol: str) -> s
     """The numbers of the turns that have a run of this protocol."""
     query = select(runs.c.turn).where(in_thread(runs), runs.c.protocol == protocol)
     return set(connection.scalars(query, thread.where()))
-
-
-def contains(whole: Any, part: Any) -> bool:
-    """JSON containment: objects and arrays may hold more than is asked for."""
-    if isinstance(part, dict):
-        return isinstance(whole, dict) and all(
-            key in whole and contains(whole[key], value) for key, value in part.items()
-        )
-    if isinstance(part, list):
-        return isinstance(whole, list) and all(any(contains(w, p) for w in whole) for p in part)
-    return bool(whole == part) and isinstance(whole, bool) == isinstance(part, bool)
 
 
 def _conditions(query: ThreadQuery) -> Iterator[ColumnElement[bool]]:

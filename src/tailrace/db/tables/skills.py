@@ -8,8 +8,8 @@ import msgspec
 from sqlalchemy import Connection, delete, insert, select, update
 
 from tailrace.db.schema import skills
-from tailrace.db.tables.tokens import DEFAULT_OWNER
 from tailrace.errors import NotFound
+from tailrace.records import DEFAULT_OWNER
 
 # Like agents, skills are the operator's, and serve every owner.
 _OURS = skills.c.owner == DEFAULT_OWNER

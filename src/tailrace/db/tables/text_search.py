@@ -8,7 +8,7 @@ from tailrace.db.checkpoints.compression import decompress
 from tailrace.db.schema import blobs
 from tailrace.db.schema import turns as turn_rows
 from tailrace.db.tables import turns
-from tailrace.db.tables.threads import Thread
+from tailrace.records import Thread
 
 
 def saying(connection: Connection, threads: Sequence[Thread], text: str) -> list[Thread]:

@@ -10,26 +10,12 @@ from sqlalchemy import Connection, func, select, update
 from tailrace.db import schema
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import file_contents, files, runs, threads, turns
-from tailrace.db.statements import ThreadKey, in_thread, insert_if_absent
+from tailrace.db.statements import in_thread, insert_if_absent
 from tailrace.db.tables import file_usage
 from tailrace.errors import NotFound
-from tailrace.jsontext import Json
+from tailrace.records import Thread, ThreadKey
 
 TITLE_LENGTH = 30
-
-
-class Thread(msgspec.Struct, kw_only=True):
-    owner: str
-    thread_id: str
-    agent: str | None = None  # set by the first run
-    title: str | None = None
-    metadata: Json = {}
-    created_at: float = msgspec.field(default_factory=time.time)
-    updated_at: float = msgspec.field(default_factory=time.time)
-
-    @property
-    def key(self) -> ThreadKey:
-        return ThreadKey(self.owner, self.thread_id)
 
 
 _CREATE = Prepared(insert_if_absent(threads))

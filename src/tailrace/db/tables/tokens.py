@@ -11,9 +11,9 @@ from sqlalchemy import Connection, bindparam, func, insert, or_, select, update
 
 from tailrace.db.schema import tokens
 from tailrace.errors import NotFound
+from tailrace.records import DEFAULT_OWNER
 
 PREFIX = "tailrace_"  # tells a token from the dummy key that an SDK insists on sending
-DEFAULT_OWNER = "default"
 SHARED_OWNER = "shared:"  # followed by an agent's name
 Kind = Literal["shared", "owner", "admin"]
 

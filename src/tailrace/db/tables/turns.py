@@ -1,7 +1,6 @@
 """A thread's transcript. It is kept apart from the graph's state, which a graph may trim."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 from uuid import uuid4
@@ -15,30 +14,9 @@ from tailrace.db.checkpoints.values import decode_packed, encode
 from tailrace.db.outbox import Outbox, write_rows
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import turns
-from tailrace.db.statements import ThreadKey, in_thread, insert_if_absent
+from tailrace.db.statements import in_thread, insert_if_absent
 from tailrace.db.tables import runs, threads
-from tailrace.db.tables.threads import Thread
-
-
-@dataclass
-class Turn:
-    number: int
-    messages: list[BaseMessage]
-    checkpoint_id: str | None  # the graph's state at the end of the turn
-    started_at: float
-    ended_at: float | None
-
-    def exchanges(self) -> list["Turn"]:
-        """A turn holds several if its client brought a history that the thread lacked."""
-        parts = [replace(self, messages=[])]
-        answered = False
-        for message in self.messages:
-            if message.type == "human" and answered:
-                parts.append(replace(self, messages=[]))
-            parts[-1].messages.append(message)
-            answered = message.type in ("ai", "tool")
-        return parts
-
+from tailrace.records import Thread, ThreadKey, Turn
 
 _ONE = in_thread(turns) & (turns.c.number == bindparam("of_number"))
 ADD = Prepared(insert_if_absent(turns))

@@ -1,31 +1,15 @@
 """Questions about many runs at once, for people who look at them."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, Connection, Text, case, cast, func, select
 
 from tailrace.db.schema import runs, threads
-from tailrace.db.statements import ThreadKey, in_thread
-from tailrace.db.tables.runs import Run
+from tailrace.db.statements import in_thread
+from tailrace.records import Run, Tally, ThreadKey
 
 RECENT_RUNS = 2000
-
-
-class Tally(NamedTuple):
-    """The runs of one agent and model that began in one period."""
-
-    period: int
-    agent: str
-    model: str | None
-    runs: int
-    failed: int
-    input_tokens: int
-    output_tokens: int
-    cost: float  # of the runs whose price is known
-    unpriced: int
-    durations: list[int]  # of completed runs, in milliseconds
-    first_tokens: list[int]  # likewise, until the answer began
 
 
 def tally(

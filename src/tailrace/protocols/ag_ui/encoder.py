@@ -4,12 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from tailrace.db.tables.runs import Run
 from tailrace.events import (
-    ApprovalRequested,
     Custom,
     Detail,
     Event,
+    InterruptRaised,
     MessageFinished,
     MessageStarted,
     Place,
@@ -21,9 +20,11 @@ from tailrace.events import (
     ToolStarted,
 )
 from tailrace.http.encoder import sse
+from tailrace.interrupts import Interrupt, InterruptKind
 from tailrace.jsontext import Json
-from tailrace.protocols.resent.chat import as_text, kind_of
+from tailrace.protocols.resent.chat import as_text
 from tailrace.protocols.resent.parts import Part, PartEncoder, Words, token_counts
+from tailrace.records import Run
 
 NAME = "ag-ui"
 VERSION = "1.0"
@@ -47,7 +48,7 @@ class AgUiEncoder(PartEncoder):
         self._callers: dict[str, Json] = {}  # for each tool that runs, what names its sub-agent
         self._sub_agents: set[str] = set()
         self._state: Json | None = None
-        self._waits: list[ApprovalRequested] = []
+        self._interrupts: list[Interrupt] = []
 
     def frames(self, event: Event) -> Iterable[bytes]:
         if not self._started:
@@ -94,8 +95,8 @@ class AgUiEncoder(PartEncoder):
                 yield from self._new_state(values)
             case Custom():
                 yield _custom(event.data)
-            case ApprovalRequested():
-                self._waits.append(event)
+            case InterruptRaised():
+                self._interrupts.append(event.interrupt)
             case RunFinished():
                 # One that a node started by itself has no tool result to end it.
                 for call_id in sorted(self._sub_agents):
@@ -156,7 +157,7 @@ class AgUiEncoder(PartEncoder):
     def _last(self, event: RunFinished) -> Json:
         usage = token_counts(event.usage)
         outcome: Json = {"type": "success"}
-        if event.status == "waiting" and self._waits:
+        if event.status == "waiting" and self._interrupts:
             outcome = self._waiting_outcome()
         elif event.status == "stopped" and not self._legacy:
             outcome = {"type": "cancelled"}
@@ -167,10 +168,13 @@ class AgUiEncoder(PartEncoder):
 
     def _waiting_outcome(self) -> Json:
         """A call of the browser's own tool is no interrupt: it is answered with a tool message."""
-        if interrupts := [_interrupt(w) for w in self._waits if kind_of(w.value) != "client_tool"]:
-            return {"type": "interrupt", "interrupts": interrupts}
-        pending = {"pendingToolCallIds": [wait.value["call_id"] for wait in self._waits]}
-        return {"type": "success"} | ({} if self._legacy else pending)
+        shown = [each for each in self._interrupts if each.kind is not InterruptKind.CLIENT_TOOL]
+        if shown:
+            return {"type": "interrupt", "interrupts": [_interrupt(each) for each in shown]}
+        if self._legacy:
+            return {"type": "success"}
+        pending = [each.call.call_id for each in self._interrupts if each.call]
+        return {"type": "success", "pendingToolCallIds": pending}
 
 
 def _part_id(words: Words) -> str:
@@ -187,14 +191,15 @@ def _custom(data: object) -> Json:
     return {"type": "CUSTOM", "name": "custom", "value": data}
 
 
-def _interrupt(wait: ApprovalRequested) -> Json:
-    common = {"id": wait.id, "metadata": {"value": wait.value}}
-    if kind_of(wait.value) is None:
-        message = {"message": wait.value} if isinstance(wait.value, str) else {}
+def _interrupt(interrupt: Interrupt) -> Json:
+    common = {"id": interrupt.id, "metadata": {"value": interrupt.value}}
+    call = interrupt.call
+    if call is None:
+        message = {"message": interrupt.value} if isinstance(interrupt.value, str) else {}
         return common | {"reason": "input_required"} | message
     return common | {
         "reason": "tool_call",
-        "message": f"Allow the agent to call {wait.value['tool']}?",
-        "toolCallId": wait.value["call_id"],
+        "message": f"Allow the agent to call {call.tool}?",
+        "toolCallId": call.call_id,
         "responseSchema": APPROVAL_SCHEMA,
     }

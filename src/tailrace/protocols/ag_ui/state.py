@@ -5,14 +5,13 @@ from collections.abc import Collection
 from langgraph.channels import LastValue
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.jsontext import Json
 
 
 def shown_keys(agent: Agent, allowed: Collection[str] | None = None) -> list[str]:
     """The graph's output, less its messages."""
     keys = agent.graph.output_channels
-    if isinstance(agent, BuiltinAgent) or isinstance(keys, str):
+    if not agent.has_public_state or isinstance(keys, str):
         return []
     return [key for key in keys if key != "messages" and (allowed is None or key in allowed)]
 

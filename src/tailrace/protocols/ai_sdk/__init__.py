@@ -3,7 +3,6 @@
 from fastapi import APIRouter, Request, Response
 
 from tailrace.db.tables import runs
-from tailrace.db.tables.runs import Run
 from tailrace.events import Event
 from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
@@ -13,6 +12,7 @@ from tailrace.http.protocol import Protocol, Server
 from tailrace.protocols.ai_sdk.encoder import NAME, UIMessageEncoder
 from tailrace.protocols.ai_sdk.request import UIChatRequest
 from tailrace.protocols.resent import reconcile
+from tailrace.records import Run
 from tailrace.runs.request import RunOptions
 
 _STREAM = event_stream("A UI message stream.")
@@ -75,7 +75,7 @@ async def _whole_message(server: Server, run: Run) -> UIMessageEncoder:
     """With what the turn said before it waited for answers. A retry says all that again itself."""
     first = run
     earlier: list[Event] = []
-    while first.resumed_from and first.origin == first.id:
+    while first.resumed_from and not first.kind.repeats_input:
         first = await server.database.read(runs.get, first.resumed_from)
         earlier[:0] = [event async for event in server.engine.read(first).events()]
     return UIMessageEncoder(run, earlier, first.origin)

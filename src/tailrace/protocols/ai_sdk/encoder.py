@@ -2,12 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from tailrace.agents.builtin.prompts import DENIED
-from tailrace.db.tables.runs import Run
 from tailrace.events import (
-    ApprovalRequested,
     Custom,
     Event,
+    InterruptRaised,
     MessageFinished,
     MessageStarted,
     RunFinished,
@@ -16,8 +14,9 @@ from tailrace.events import (
     ToolFinished,
 )
 from tailrace.http.encoder import sse
+from tailrace.interrupts import Interrupt, InterruptKind, was_denied
 from tailrace.jsontext import Json
-from tailrace.protocols.resent.chat import as_text, kind_of, structured
+from tailrace.protocols.resent.chat import as_text, structured
 from tailrace.protocols.resent.parts import (
     DONE,
     Part,
@@ -26,6 +25,7 @@ from tailrace.protocols.resent.parts import (
     ran_out_of_tokens,
     token_counts,
 )
+from tailrace.records import Run
 from tailrace.tools.web import CRAWL, EXTRACT, SEARCH
 
 NAME = "ai-sdk"
@@ -45,7 +45,7 @@ class UIMessageEncoder(PartEncoder):
         # The calls that the client has a part for.
         self._shown: set[str] = set(() if earlier else self.view.get("calls", ()))
         self._sources: set[str] = set()
-        self._waits: list[ApprovalRequested] = []
+        self._interrupts: list[Interrupt] = []
         self._cut_short = False
 
     def headers(self) -> dict[str, str]:
@@ -81,8 +81,8 @@ class UIMessageEncoder(PartEncoder):
                 return self._result(event)
             case Custom():
                 return [_data_part(event.data)]
-            case ApprovalRequested():
-                self._waits.append(event)
+            case InterruptRaised():
+                self._interrupts.append(event.interrupt)
             case RunFinished():
                 return self._finish(event)
         return ()
@@ -94,7 +94,7 @@ class UIMessageEncoder(PartEncoder):
         # The browser has run its tools for the earlier calls, and must not be asked again.
         client_tools, self.client_tools = self.client_tools, set()
         for event in self._earlier:
-            if type(event) not in (ApprovalRequested, RunFinished):
+            if type(event) not in (InterruptRaised, RunFinished):
                 yield from super().frames(event)
         self.client_tools = client_tools
 
@@ -136,7 +136,7 @@ class UIMessageEncoder(PartEncoder):
         if event.place.source is None or event.call_id in self._shown:
             if not event.failed:
                 yield {"type": "tool-output-available", **call, "output": output}
-            elif content == DENIED:
+            elif was_denied(event.message):
                 yield {"type": "tool-output-denied", **call}
             else:
                 yield {"type": "tool-output-error", **call, "errorText": as_text(content)}
@@ -156,9 +156,10 @@ class UIMessageEncoder(PartEncoder):
 
     def _finish(self, event: RunFinished) -> Iterator[Json]:
         waiting = event.status == "waiting"
-        yield from self._requests() if waiting else ()
+        if waiting:
+            yield from self._requests()
         yield from self._end_step()
-        answerable = waiting and self._waits and all(kind_of(w.value) for w in self._waits)
+        answerable = waiting and self._interrupts and all(each.call for each in self._interrupts)
         if event.error and not answerable:
             if event.status == "stopped":
                 yield {"type": "abort", "reason": event.error.message}
@@ -166,24 +167,27 @@ class UIMessageEncoder(PartEncoder):
             yield {"type": "error", "errorText": event.error.message}
             return
         usage = token_counts(event.usage)
-        reason = "tool-calls" if waiting else "length" if self._cut_short else "stop"
+        reason = "length" if self._cut_short else "stop"
+        if waiting:
+            reason = "tool-calls"
         yield {"type": "finish", "finishReason": reason, "messageMetadata": {"usage": usage}}
 
     def _requests(self) -> Iterator[Json]:
         """Each approval is asked for on its call's part. A sub-agent's call has none yet."""
-        asked = [wait for wait in self._waits if kind_of(wait.value)]
-        if inner := [wait.value for wait in asked if wait.value["call_id"] not in self._shown]:
+        calls = [each.call for each in self._interrupts if each.call]
+        unshown = [call for call in calls if call.call_id not in self._shown]
+        if unshown:
             # In a step of their own: the client waits for every call of the last step.
             yield from self._next_step()
-            for value in inner:
-                chunk = self._call("tool-input-available", value["call_id"], value["tool"])
-                yield chunk | {"input": value["arguments"]}
-        for wait in self._waits:
-            if (kind := kind_of(wait.value)) == "approval":
-                ids = {"approvalId": wait.id, "toolCallId": wait.value["call_id"]}
+        for call in unshown:
+            chunk = self._call("tool-input-available", call.call_id, call.tool)
+            yield chunk | {"input": call.arguments}
+        for interrupt in self._interrupts:
+            if interrupt.call is None:
+                yield {"type": "data-interrupt", "id": interrupt.id, "data": interrupt.value}
+            elif interrupt.kind is InterruptKind.APPROVAL:
+                ids = {"approvalId": interrupt.id, "toolCallId": interrupt.call.call_id}
                 yield {"type": "tool-approval-request"} | ids
-            elif kind is None:
-                yield {"type": "data-interrupt", "id": wait.id, "data": wait.value}
 
 
 def _data_part(data: object) -> Json:

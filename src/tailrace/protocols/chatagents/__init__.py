@@ -14,7 +14,7 @@ def routes(server: Server) -> APIRouter:
     if wanted or (wanted is None and not server.database.backend.shared):
         mirror = Mirror(server.database, server.settings.data / "sessions")
         mirror.import_once()
-        server.engine.watchers.append(mirror)
+        server.engine.hooks.append(mirror)
     router = APIRouter(tags=["ChatAgents"])
     stream_agent.add_route(router, server)
     sessions.add_routes(router, server, mirror)

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 from fastapi import Response
 
-from tailrace.db.tables.runs import Run
 from tailrace.events import Event, MessageStarted, RunFinished, TextDelta, ToolFinished, ToolStarted
 from tailrace.http.bodies import json_response
 from tailrace.http.encoder import Encoder, ndjson
 from tailrace.jsontext import Json, dumps
+from tailrace.records import Run
 
 NAME = "stream_agent"
 

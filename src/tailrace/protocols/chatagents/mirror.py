@@ -19,15 +19,12 @@ from pydantic import ValidationError
 from sqlalchemy import Connection
 
 from tailrace.db import Database
-from tailrace.db.statements import ThreadKey
 from tailrace.db.tables import mirrors, threads, turns
-from tailrace.db.tables.runs import Run
-from tailrace.db.tables.tokens import DEFAULT_OWNER
-from tailrace.errors import TailraceError
-from tailrace.http.errors import describe_mistakes
+from tailrace.errors import TailraceError, describe_mistakes
 from tailrace.protocols.chatagents import session_format
 from tailrace.protocols.chatagents.encoder import NAME
-from tailrace.runs.hooks import Watcher
+from tailrace.records import DEFAULT_OWNER, Run, ThreadKey
+from tailrace.runs.hooks import Hooks
 from tailrace.runs.request import check_id
 
 T = TypeVar("T")
@@ -41,7 +38,7 @@ _RESERVED_NAME = re.compile(r"index|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IG
 logger = logging.getLogger(__name__)
 
 
-class Mirror(Watcher):
+class Mirror(Hooks):
     """A file is written only under a name that the database records as Tailrace's."""
 
     def __init__(self, database: Database, folder: Path) -> None:

@@ -8,13 +8,11 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from pydantic import BaseModel, WithJsonSchema
 from sqlalchemy import Connection
 
-from tailrace.db.statements import ThreadKey
 from tailrace.db.tables import threads, turns
-from tailrace.db.tables.threads import Thread
-from tailrace.db.tables.turns import Turn
 from tailrace.jsontext import Json, plain
 from tailrace.models.history import CUT_SHORT, is_cut_short
 from tailrace.protocols.chatagents.encoder import gap_after, tool_event
+from tailrace.records import Thread, ThreadKey, Turn
 
 Entries = dict[Hashable, list[Json]]  # a session's messages, by their stored turn
 # OpenAPI's `date-time` has a zone.

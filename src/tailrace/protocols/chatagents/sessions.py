@@ -5,7 +5,6 @@ from pydantic import Field
 from sqlalchemy import Connection
 
 from tailrace.db.tables import threads
-from tailrace.db.tables.threads import Thread
 from tailrace.errors import NotFound
 from tailrace.http.bodies import Body, json_response
 from tailrace.http.caller import Caller
@@ -13,6 +12,7 @@ from tailrace.http.protocol import Server
 from tailrace.protocols.chatagents import session_format
 from tailrace.protocols.chatagents.mirror import Mirror
 from tailrace.protocols.chatagents.session_format import Session
+from tailrace.records import Thread
 
 MAX_TITLE_LENGTH = 1000
 

@@ -7,7 +7,6 @@ from langchain_core.messages import HumanMessage
 from pydantic import Field
 
 from tailrace.agents.agent import Agent, AgentOptions
-from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.errors import InvalidRequest, ModelError, Unauthorized
 from tailrace.http.bodies import Body, Word
 from tailrace.http.caller import Caller
@@ -53,7 +52,7 @@ def add_route(router: APIRouter, server: Server) -> None:
             raise InvalidRequest(f'`agent_type` must be "fast" or "deep", not {body.agent_type!r}.')
         if not body.input.strip():
             raise InvalidRequest("`input` is empty. Send the user's message in it.")
-        if isinstance(agent, BuiltinAgent) and agent.uses_web:
+        if agent.uses_web:
             await _check_tavily_key(server, keys_in(request).get("tavily"))
         model = _model(body, agent, server)
         options = AgentOptions(model=model, mode=body.agent_type)
@@ -101,8 +100,7 @@ def _model(body: StreamAgentRequest, agent: Agent, server: Server) -> str | None
 
 
 def _configured_model(agent: Agent, server: Server) -> str | None:
-    own = agent.config.model if isinstance(agent, BuiltinAgent) else None
-    return own or server.settings.model
+    return agent.configured_model or server.settings.model
 
 
 def _own_model(agent: Agent, server: Server) -> str:

@@ -11,15 +11,12 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.pregel import Pregel
 from pydantic import BaseModel, Field, create_model
 
-from tailrace.agents.agent import Agent
-from tailrace.agents.builtin.agent import BuiltinAgent
-from tailrace.agents.graph import Graph
-from tailrace.db.tables.search import contains
+from tailrace.agents.agent import Agent, Graph
 from tailrace.errors import InvalidRequest
 from tailrace.http.bodies import Body, Names, json_response
 from tailrace.http.caller import Caller
 from tailrace.http.protocol import Server
-from tailrace.jsontext import Json, plain
+from tailrace.jsontext import Json, contains, plain
 from tailrace.protocols.langgraph.replies import AssistantReply
 from tailrace.protocols.langgraph.shapes import selected, timestamp
 
@@ -100,8 +97,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
     async def get_assistant_schemas(request: Request, assistant_id: str) -> Response:
         """A schema that JSON Schema cannot express is null."""
         agent = picked(request, assistant_id)
-        # The rest of a built-in agent's state, and its context, are not a client's to set.
-        graph = _chat_graph() if isinstance(agent, BuiltinAgent) else agent.graph
+        graph = agent.graph if agent.has_public_state else _chat_graph()
         return json_response(await asyncio.to_thread(_schemas, agent.name, graph))
 
     @router.get(f"{ASSISTANT}/subgraphs", summary="List an agent's subgraphs", response_model=Json)

@@ -1,6 +1,5 @@
 """Turns the body of a request into what the engine should run."""
 
-import re
 from typing import Any, Literal
 
 import msgspec
@@ -11,11 +10,9 @@ from langgraph.constants import END
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from tailrace import interrupts
 from tailrace.agents.agent import AgentOptions
-from tailrace.agents.builtin.agent import BuiltinAgent
-from tailrace.db.statements import ThreadKey
 from tailrace.db.tables import runs, search, turns
-from tailrace.db.tables.runs import Run
 from tailrace.errors import Conflict, InvalidRequest
 from tailrace.http.body_limits import has_large_body
 from tailrace.http.caller import Caller
@@ -25,18 +22,17 @@ from tailrace.http.user_message import user_message
 from tailrace.pacing import MANY_MESSAGES, in_thread_if, paced
 from tailrace.protocols.client_messages import with_parsed_messages
 from tailrace.protocols.langgraph.encoder import NAME
-from tailrace.protocols.langgraph.history import News, may_repeat, news_in
+from tailrace.protocols.langgraph.history import NewMessages, may_repeat, new_messages_in
 from tailrace.protocols.langgraph.run_body import RunBody
 from tailrace.protocols.langgraph.view import CAPTURED_MODES, INSPECTING_MODES, View
 from tailrace.protocols.langserve.signature import BuiltinChoices, validated
 from tailrace.protocols.resent.alignment import fork_point
 from tailrace.protocols.resent.reconcile import FROM_A_PAGE
-from tailrace.runs.admission import new_id
-from tailrace.runs.request import OnDisconnect, RunOptions, RunRequest, messages_in
+from tailrace.records import ThreadKey, Turn
+from tailrace.runs.request import OnDisconnect, RunOptions, RunRequest, messages_in, new_id
 from tailrace.threads.state import ThreadState
 
 Delivery = Literal["stream", "wait", "background"]
-_INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
 
 
 class Decoder:
@@ -115,7 +111,7 @@ class Decoder:
         capture = {*CAPTURED_MODES.intersection(view.stream_mode)}
         if delivery != "stream":
             capture.add("values")
-        if not (body.stream_subgraphs or isinstance(self._agent, BuiltinAgent)):
+        if self._agent.subgraphs_write_messages and not body.stream_subgraphs:
             capture.add("updates")  # they tell which of a subgraph's messages reach its parent
         on_disconnect: OnDisconnect = "continue" if body.stream_resumable else "grace"
         return RunOptions(
@@ -134,7 +130,7 @@ class Decoder:
     def _agent_options(self) -> AgentOptions:
         body = self._body
         config = body.config.model_copy(update={"metadata": body.metadata | body.config.metadata})
-        if not isinstance(self._agent, BuiltinAgent):
+        if not self._agent.takes_model_choice:
             return AgentOptions(config=config.for_graph(), context=body.context)
         where = ("context",) if body.context else ("config", "configurable")
         chosen = validated(BuiltinChoices, config.configurable | (body.context or {}), where)
@@ -145,7 +141,10 @@ class Decoder:
         command, asked = self._body.command, run.options.agent
         last = await self._server.database.read(runs.last, self._thread)
         if command and command.resume is not None and not self._body.at:
-            run.resumes = _waiting_for(command.resume, last).id
+            if last is None or last.status != "waiting":
+                raise Conflict("This conversation is not waiting for an answer.")
+            interrupts.check_resume(last.interrupts, command.resume)
+            run.resumes = last
         elif last is None and command is None:
             raise InvalidRequest("This conversation has no run to go on with. Send an `input`.")
         if last:
@@ -158,15 +157,15 @@ class Decoder:
     async def _take_messages(self, run: RunRequest, base: list[BaseMessage] | None) -> None:
         """`base` is the conversation at the checkpoint, if the request names one."""
         messages = messages_in(run.input)
-        if isinstance(self._agent, BuiltinAgent):
+        if self._agent.takes_instructions:
             messages = self._without_instructions(run, messages)
         if self._caller.shared and [m.type for m in messages[-1:]] != ["human"]:
             raise InvalidRequest("With this token, the last message must be the user's.")
         if base is not None:
-            messages = (await self._news_in(messages, base, set())).messages
+            messages = (await self._new_messages_in(messages, base, set())).messages
         elif may_repeat(messages) and not self._is_new:
             messages = await self._without_repeats(run, messages)
-        if isinstance(self._agent, BuiltinAgent):
+        if not self._agent.has_public_state:
             run.input = {"messages": await self._fit_for_model(messages, run.options.agent.model)}
         elif messages_in(run.input):
             run.input = run.input | {"messages": messages}
@@ -186,16 +185,16 @@ class Decoder:
         transcript, own = await self._server.database.read(_transcript, self._thread)
         stored = [message for turn in transcript for message in turn.messages]
         seen = {m.id for turn in transcript if turn.number in own for m in turn.messages}
-        kept, new = await self._news_in(sent, stored, seen)
+        kept, new = await self._new_messages_in(sent, stored, seen)
         fork_from, held = fork_point(transcript, kept)
         run.options = replace(run.options, fork_from=fork_from)
         return [*stored[held:kept], *new]
 
-    async def _news_in(
+    async def _new_messages_in(
         self, sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str | None]
-    ) -> News:
+    ) -> NewMessages:
         is_long = len(stored) > MANY_MESSAGES or has_large_body(self._request)
-        return await in_thread_if(is_long, news_in, sent, stored, seen)
+        return await in_thread_if(is_long, new_messages_in, sent, stored, seen)
 
     async def _fit_for_model(
         self, messages: list[BaseMessage], model: str | None
@@ -222,20 +221,5 @@ class Decoder:
         return messages
 
 
-def _waiting_for(answer: Any, last: Run | None) -> Run:
-    """LangGraph would drop an answer that nothing waits for, and report success."""
-    if last is None or last.status != "waiting":
-        raise Conflict("This conversation is not waiting for an answer.")
-    pending = [interrupt["id"] for interrupt in last.interrupts]
-    by_id = isinstance(answer, dict) and all(map(_INTERRUPT_ID.fullmatch, answer))
-    if by_id and not (answer and answer.keys() <= {*pending}):
-        raise Conflict(f"`command.resume` must name interrupts that are waiting: {pending}.")
-    if not by_id and len(pending) > 1:
-        raise InvalidRequest(
-            f"Several interrupts are waiting. Answer them by id in `command.resume`: {pending}."
-        )
-    return last
-
-
-def _transcript(connection: Connection, thread: ThreadKey) -> tuple[list[turns.Turn], set[int]]:
+def _transcript(connection: Connection, thread: ThreadKey) -> tuple[list[Turn], set[int]]:
     return turns.transcript(connection, thread), search.turns_through(connection, thread, NAME)

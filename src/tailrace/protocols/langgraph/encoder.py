@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from tailrace.db.tables.runs import Run
 from tailrace.events import (
-    ApprovalRequested,
     Custom,
     Detail,
     Event,
     Failure,
+    InterruptRaised,
     MessageFinished,
     MessageStarted,
     Namespace,
@@ -22,10 +21,12 @@ from tailrace.events import (
     ToolStarted,
 )
 from tailrace.http.encoder import Encoder
+from tailrace.interrupts import Interrupt
 from tailrace.jsontext import Json, dumps
 from tailrace.protocols.langgraph.messages import Delta, StreamedMessage
 from tailrace.protocols.langgraph.shapes import path_of
 from tailrace.protocols.langgraph.view import View
+from tailrace.records import Run
 
 NAME = "langgraph"
 INTERRUPT = "__interrupt__"
@@ -59,7 +60,7 @@ class StreamEncoder(Encoder):
         self._speeches: dict[str, _Speech] = {}
         self._templates: dict[str, bytes] = {}  # for a text delta, by its message's id
         self._withheld: set[str] = set()  # ids of messages in subgraphs that are not streamed
-        self._interrupts: list[Json] = []
+        self._interrupts: list[Interrupt] = []
         self._told_of_interrupt = False
 
     def headers(self) -> dict[str, str]:
@@ -103,8 +104,8 @@ class StreamEncoder(Encoder):
                 yield from self._in_mode("custom", event.namespace, event.data)
             case Detail():
                 yield from self._detail(event)
-            case ApprovalRequested():
-                self._interrupts.append({"value": event.value, "id": event.id})
+            case InterruptRaised():
+                self._interrupts.append(event.interrupt)
             case RunFinished():
                 yield from self._finish(event)
 
@@ -206,7 +207,7 @@ class ResultEncoder(Encoder):
         super().__init__(run)
         self._view = view
         self._values: Any = {}
-        self._interrupts: list[Json] = []
+        self._interrupts: list[Interrupt] = []
 
     def headers(self) -> dict[str, str]:
         path = path_of(self.run)
@@ -215,15 +216,17 @@ class ResultEncoder(Encoder):
     def frames(self, event: Event) -> Iterable[bytes]:
         if type(event) is Detail and event.kind == "values" and not event.namespace:
             self._values = event.data
-        elif type(event) is ApprovalRequested:
-            self._interrupts.append({"value": event.value, "id": event.id})
+        elif type(event) is InterruptRaised:
+            self._interrupts.append(event.interrupt)
         elif type(event) is RunFinished:
             values = self._view.shown("values", self._values)
             return (dumps(result_shape(values, event.status, event.error, self._interrupts)),)
         return ()
 
 
-def result_shape(values: Any, status: str, error: Failure | None, interrupts: list[Json]) -> Any:
+def result_shape(
+    values: Any, status: str, error: Failure | None, interrupts: list[Interrupt]
+) -> Any:
     if status == "waiting":
         return (values if isinstance(values, dict) else {}) | {INTERRUPT: interrupts}
     return {"__error__": error_shape(error)} if error else values

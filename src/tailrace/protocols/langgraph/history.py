@@ -14,7 +14,7 @@ from tailrace.protocols.resent.alignment import SENT_BY, align
 from tailrace.protocols.resent.chat import Chat
 
 
-class News(NamedTuple):
+class NewMessages(NamedTuple):
     kept: int  # this many of the thread's messages stand; fewer than all is a fork
     messages: list[BaseMessage]
 
@@ -23,7 +23,9 @@ def may_repeat(sent: Sequence[BaseMessage]) -> bool:
     return len(sent) > 1 or any(message.id for message in sent)
 
 
-def news_in(sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str | None]) -> News:
+def new_messages_in(
+    sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str | None]
+) -> NewMessages:
     """`seen` has the ids of the messages that came through this protocol.
 
     A history that lacks one of those was edited. The client never had the others.
@@ -43,7 +45,7 @@ def news_in(sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str | 
             return _gist(message) == _gist(stored[places[message.id]])
         return message.type == "system" and _gist(message) in said
 
-    return News(len(stored), [message for message in sent if not is_held(message)])
+    return NewMessages(len(stored), [message for message in sent if not is_held(message)])
 
 
 def _has_answer(messages: list[BaseMessage]) -> bool:
@@ -55,12 +57,12 @@ def _by_id(
     stored: list[BaseMessage],
     places: dict[str | None, int],
     seen: set[str | None],
-) -> News:
+) -> NewMessages:
     known = [(i, places[m.id]) for i, m in enumerate(sent) if m.id in places and m.type != "remove"]
     for index, place in known:
         asks_again = index == len(sent) - 1 and sent[index].type == "human"
         if asks_again or not _stands(sent[index], stored[place]):
-            return News(place, sent[index:])
+            return NewMessages(place, sent[index:])
     index, place = known[-1]
     later = stored[place + 1 :]
     # A client may keep its own copy of an answer, with no id or another.
@@ -68,10 +70,12 @@ def _by_id(
     removals = [message for message in sent[:index] if message.type == "remove"]
     new = [*removals, *(m for m in sent[index + 1 :] if _gist(m) not in answers)]
     lacking = (p for p, m in enumerate(later, place + 1) if m.type == "human" and m.id in seen)
-    return News(next(lacking, len(stored)), new)
+    return NewMessages(next(lacking, len(stored)), new)
 
 
-def _by_text(sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str | None]) -> News:
+def _by_text(
+    sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str | None]
+) -> NewMessages:
     chat = Chat(NAME, None)
     for message in sent:
         if message.type == "human":
@@ -87,7 +91,7 @@ def _by_text(sent: list[BaseMessage], stored: list[BaseMessage], seen: set[str |
     found = align(chat, marked)
     questions = [index for index, message in enumerate(sent) if message.type == "human"]
     start = questions[found.known] if found.kept else 0
-    return News(found.kept, [*found.revised, *sent[start:]])
+    return NewMessages(found.kept, [*found.revised, *sent[start:]])
 
 
 def _stands(sent: BaseMessage, stored: BaseMessage) -> bool:

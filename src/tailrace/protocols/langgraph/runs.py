@@ -9,7 +9,6 @@ from pydantic import Field
 from starlette.types import Receive, Scope, Send
 
 from tailrace.db.tables import runs, search, turns
-from tailrace.db.tables.runs import Run
 from tailrace.errors import Conflict, InvalidRequest, NotFound
 from tailrace.events import Failure
 from tailrace.http.bodies import Body, json_response
@@ -42,6 +41,7 @@ from tailrace.protocols.langgraph.shapes import (
 )
 from tailrace.protocols.langgraph.state import Selection, state_for
 from tailrace.protocols.langgraph.view import INSPECTING_MODES, Mode, View
+from tailrace.records import Run
 from tailrace.runs.request import RunOptions
 from tailrace.runs.state_update import STATE_UPDATE
 

@@ -8,9 +8,8 @@ from urllib.parse import quote
 from langchain_core.runnables import RunnableConfig
 from langgraph.types import PregelTask, StateSnapshot
 
-from tailrace.db.tables.runs import Run, Status
-from tailrace.db.tables.threads import Thread
 from tailrace.jsontext import Json, plain
+from tailrace.records import Run, Status, Thread
 from tailrace.runs.request import RunOptions
 
 T = TypeVar("T")

@@ -10,16 +10,12 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from sqlalchemy import Connection
 
-from tailrace.db.statements import ThreadKey
 from tailrace.db.tables import search, threads
-from tailrace.db.tables.runs import Status
-from tailrace.db.tables.search import ThreadQuery
-from tailrace.db.tables.threads import Thread
 from tailrace.errors import Conflict, NotFound, TailraceError
 from tailrace.http.bodies import Body, Metadata, Names, check_metadata, json_response
 from tailrace.http.caller import Caller
 from tailrace.http.protocol import Server
-from tailrace.jsontext import Json
+from tailrace.jsontext import Json, contains
 from tailrace.protocols.langgraph.replies import ThreadReply
 from tailrace.protocols.langgraph.shapes import (
     THREAD,
@@ -31,7 +27,8 @@ from tailrace.protocols.langgraph.shapes import (
 )
 from tailrace.protocols.langgraph.state import Update, state_for
 from tailrace.protocols.langgraph.unsupported import NotSupported
-from tailrace.runs.admission import new_id
+from tailrace.records import Status, Thread, ThreadKey, ThreadQuery
+from tailrace.runs.request import new_id
 from tailrace.runs.state_update import update_state
 from tailrace.threads.state import ThreadState
 
@@ -114,7 +111,7 @@ class ThreadShapes:
             if not (page := await self.page(query, PAGE, offset)):
                 return
             for shape in page:
-                if search.contains(shape["values"], values):
+                if contains(shape["values"], values):
                     yield shape
 
     async def _shape(self, thread: Thread, status: Status, with_state: bool) -> Json:

@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from tailrace.db.tables.runs import Run
 from tailrace.jsontext import Json
 from tailrace.protocols.langgraph.shapes import STEP_FAILED
 from tailrace.protocols.last_turn import last_turn
+from tailrace.records import Run
 from tailrace.runs.request import RunOptions
 
 Mode = Literal[

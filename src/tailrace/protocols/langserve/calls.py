@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailrace.agents.agent import Agent, AgentOptions
-from tailrace.agents.builtin.agent import BuiltinAgent
-from tailrace.errors import Forbidden
+from tailrace.errors import Forbidden, Unprocessable
 from tailrace.http.caller import Caller
-from tailrace.http.errors import Unprocessable
 from tailrace.jsontext import Json
 from tailrace.protocols.langserve.bodies import Config
 from tailrace.protocols.langserve.signature import BuiltinChoices, Signature, Where, validated
@@ -49,10 +47,10 @@ class Target:
     ) -> RunRequest:
         config = config.over(self.config)
         thread_id = _thread_id(config)
-        builtin = isinstance(self.agent, BuiltinAgent)
         restricted = self.caller.shared and thread_id is not None
         # A step of a user's graph, such as a prompt, may give the conversation in any form.
-        if restricted and (method.shows_history or (SPANS in method.capture and not builtin)):
+        shows_any_value = SPANS in method.capture and self.agent.has_public_state
+        if restricted and (method.shows_history or shows_any_value):
             raise Forbidden(
                 "This route shows a thread's earlier messages, which this token may not read. "
                 "Use /stream, or a token made with --owner."
@@ -61,7 +59,11 @@ class Target:
             agent=self._agent_options(config),
             on_disconnect="cancel",
             capture=method.capture,
-            view={"filters": filters or {}, "text_only": builtin, "last_turn_only": restricted},
+            view={
+                "filters": filters or {},
+                "text_only": self.agent.takes_model_choice,
+                "last_turn_only": restricted,
+            },
             stateless=thread_id is None,
         )
         run = RunRequest(
@@ -80,7 +82,7 @@ class Target:
 
     def _agent_options(self, config: Config) -> AgentOptions:
         for_graph = config.for_graph()
-        if isinstance(self.agent, BuiltinAgent):
+        if self.agent.takes_model_choice:
             configurable = for_graph.pop("configurable", {})
             chosen = validated(BuiltinChoices, configurable, ("config", "configurable"))
             return AgentOptions(model=chosen.model, mode=chosen.mode, config=for_graph)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from fastapi import Request, Response
 
 from tailrace.errors import TailraceError
-from tailrace.events import ApprovalRequested, Detail, RunFinished
+from tailrace.events import Detail, InterruptRaised, RunFinished
 from tailrace.http.bodies import json_response
 from tailrace.http.disconnect import unless_client_leaves
 from tailrace.http.protocol import Server
@@ -96,14 +96,14 @@ async def _result(server: Server, run: RunRequest) -> Result:
         with suppress(TailraceError):
             (await starting).close()
         raise
-    output, waits_for = None, []
+    output, interrupts = None, []
     with closing(reader):
         async for event in reader.events():
             if type(event) is Detail and event.kind == OUTPUT:
                 output = event.data
-            elif type(event) is ApprovalRequested:
-                waits_for.append(event)
+            elif type(event) is InterruptRaised:
+                interrupts.append(event.interrupt)
             elif type(event) is RunFinished and event.error:
-                raise _Unfinished(failure_body(reader.run.id, event, waits_for))
+                raise _Unfinished(failure_body(reader.run.id, event, interrupts))
     text_only = run.options.view["text_only"]
     return Result(reader.run.id, with_text_content(output) if text_only else output)

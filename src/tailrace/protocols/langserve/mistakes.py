@@ -8,9 +8,11 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
-from tailrace.events import ApprovalRequested, RunFinished
+from tailrace.errors import MAX_MISTAKES, NOT_AN_OBJECT, Unprocessable
+from tailrace.events import RunFinished
 from tailrace.http.bodies import json_response
-from tailrace.http.errors import MAX_MISTAKES, NOT_AN_OBJECT, Unprocessable, unwrapped
+from tailrace.http.errors import unwrapped
+from tailrace.interrupts import Interrupt
 from tailrace.jsontext import Json, plain
 
 
@@ -40,7 +42,7 @@ def _listing(mistakes: Iterable[Mapping[str, Any]]) -> Response:
     return json_response({"detail": plain(detail), "code": Unprocessable.code}, 422)
 
 
-def failure_body(run_id: str, finished: RunFinished, waits_for: list[ApprovalRequested]) -> Json:
+def failure_body(run_id: str, finished: RunFinished, interrupts: list[Interrupt]) -> Json:
     """For a run that failed, was stopped or is waiting."""
     assert finished.error
     body: Json = {
@@ -50,5 +52,5 @@ def failure_body(run_id: str, finished: RunFinished, waits_for: list[ApprovalReq
         "run_id": run_id,
     }
     if finished.status == "waiting":
-        body["interrupts"] = [{"id": each.id, "value": each.value} for each in waits_for]
+        body["interrupts"] = interrupts
     return body

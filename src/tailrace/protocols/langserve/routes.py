@@ -8,9 +8,9 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
 from langchain_core.runnables import RunnableConfig
 
+from tailrace.errors import Unprocessable
 from tailrace.http.bodies import json_response
 from tailrace.http.caller import Caller
-from tailrace.http.errors import Unprocessable
 from tailrace.http.headers import documented
 from tailrace.http.large_bodies import in_thread_if_large
 from tailrace.http.openapi import event_stream

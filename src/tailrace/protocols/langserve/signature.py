@@ -11,11 +11,8 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import BaseModel, RootModel, ValidationError, create_model
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin.agent import BuiltinAgent
-from tailrace.agents.graph import original_runnable
-from tailrace.errors import InvalidRequest
+from tailrace.errors import InvalidRequest, Unprocessable
 from tailrace.http.bodies import Body, Word
-from tailrace.http.errors import Unprocessable
 from tailrace.jsontext import Json
 from tailrace.protocols.client_messages import parse_message, parse_messages
 from tailrace.tools.web import Mode
@@ -35,7 +32,7 @@ class BuiltinChoices(Body):
 class Signature:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        self._runnable = original_runnable(agent)
+        self._runnable = agent.runnable
 
     def schema(self, part: Part, config: RunnableConfig) -> Json:
         """An empty schema, which allows anything, stands in for one that Pydantic cannot make."""
@@ -58,13 +55,13 @@ class Signature:
     def _chat_state(self, sent: Any, where: Where) -> Json:
         if not isinstance(sent, dict):
             raise Unprocessable(f"`{_dotted(where)}` must be an object that has `messages`.")
-        keys = () if isinstance(self._agent, BuiltinAgent) else self._agent.graph.channels
+        keys = self._agent.graph.channels if self._agent.has_public_state else ()
         others = {key: value for key, value in sent.items() if key in keys and key != "messages"}
         state: Json = self._state(others, where) if others else {}
         at_messages = *where, "messages"
         if sent.get("messages"):
             messages = parse_messages(sent["messages"], _dotted(at_messages))
-            if isinstance(self._agent, BuiltinAgent) and _is_empty_question(messages[-1]):
+            if self._agent.takes_model_choice and _is_empty_question(messages[-1]):
                 raise InvalidRequest(
                     f"The last of `{_dotted(at_messages)}` is empty. Send the user's message in it."
                 )
@@ -100,13 +97,13 @@ class Signature:
 
     @cached_property
     def _context_keys(self) -> set[str]:
-        if self._runnable or isinstance(self._agent, BuiltinAgent):
+        if self._runnable or not self._agent.has_public_state:
             return set()
         classes = getattr(self._agent.graph.context_schema, "__mro__", ())
         return {key for cls in classes for key in get_annotations(cls)}
 
     def _model(self, part: Part, config: RunnableConfig) -> Any:
-        if isinstance(self._agent, BuiltinAgent):
+        if not self._agent.has_public_state:
             if part == "config":
                 return create_model("Config", configurable=(BuiltinChoices, None))
             return create_model(part.title(), messages=(list[AnyMessage], ...))

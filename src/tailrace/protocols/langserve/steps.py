@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from tailrace.db.tables.runs import Run
 from tailrace.events import (
     Detail,
     Event,
@@ -18,6 +17,7 @@ from tailrace.jsontext import Json, dumps
 from tailrace.protocols.call_chunks import CallChunks
 from tailrace.protocols.langserve.bodies import Filters
 from tailrace.protocols.langserve.stream import RunnableEncoder
+from tailrace.records import Run
 from tailrace.runs.recording.results import CHUNKS, TOTALS
 from tailrace.runs.recording.spans import SPANS
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 from typing import Any
 
-from tailrace.db.tables.runs import Run
-from tailrace.events import ApprovalRequested, Detail, Event, RunFinished, RunStarted
+from tailrace.events import Detail, Event, InterruptRaised, RunFinished, RunStarted
 from tailrace.http.encoder import Encoder, sse
+from tailrace.interrupts import Interrupt
 from tailrace.protocols.langserve.mistakes import failure_body
 from tailrace.protocols.last_turn import last_turn
+from tailrace.records import Run
 from tailrace.runs.recording.results import CHUNKS, OUTPUT
 from tailrace.runs.request import RunOptions
 
@@ -22,15 +23,15 @@ class RunnableEncoder(Encoder):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
         self.view = RunOptions.of(run).view
-        self._waits_for: list[ApprovalRequested] = []
+        self._interrupts: list[Interrupt] = []
 
     def frames(self, event: Event) -> Iterable[bytes]:
-        if type(event) is ApprovalRequested:
-            self._waits_for.append(event)
+        if type(event) is InterruptRaised:
+            self._interrupts.append(event.interrupt)
         elif type(event) is RunFinished:
             if event.error is None:
                 return (END,)
-            return (sse(failure_body(self.run.id, event, self._waits_for), "error"),)
+            return (sse(failure_body(self.run.id, event, self._interrupts), "error"),)
         return ()
 
     def permitted(self, output: Any) -> Any:

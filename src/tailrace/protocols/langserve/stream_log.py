@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
-from tailrace.db.tables.runs import Run
 from tailrace.jsontext import Json
 from tailrace.protocols.langserve.steps import Step, StepsEncoder
 from tailrace.protocols.langserve.stream import data
+from tailrace.records import Run
 
 
 class StreamLogEncoder(StepsEncoder):

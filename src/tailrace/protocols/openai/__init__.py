@@ -6,7 +6,6 @@ from contextlib import closing
 from fastapi import APIRouter, Request, Response
 
 from tailrace.agents.agent import Agent
-from tailrace.db.tables.runs import Run
 from tailrace.errors import NotFound
 from tailrace.http.bodies import json_response
 from tailrace.http.caller import Caller
@@ -20,6 +19,7 @@ from tailrace.protocols.openai.replies import AgentList, ChatCompletion, ListedA
 from tailrace.protocols.openai.request import ChatCompletionRequest
 from tailrace.protocols.resent import reconcile
 from tailrace.protocols.resent.chat import Chat
+from tailrace.records import Run
 from tailrace.runs.reader import Reader
 from tailrace.runs.request import RunOptions
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 
-from tailrace.db.tables.runs import Run
 from tailrace.errors import TailraceError
 from tailrace.events import (
-    ApprovalRequested,
     Event,
     Failure,
+    InterruptRaised,
     MessageFinished,
     MessageStarted,
     ReasoningDelta,
@@ -17,10 +16,12 @@ from tailrace.events import (
     Usage,
 )
 from tailrace.http.encoder import Encoder, sse
+from tailrace.interrupts import Interrupt, InterruptKind
 from tailrace.jsontext import Json, dumps, well_formed
 from tailrace.protocols.chatagents.encoder import gap_after
-from tailrace.protocols.resent.chat import as_text, kind_of
+from tailrace.protocols.resent.chat import as_text
 from tailrace.protocols.resent.parts import DONE, ran_out_of_tokens
+from tailrace.records import Run
 from tailrace.runs.request import RunOptions
 
 NAME = "openai"
@@ -47,7 +48,7 @@ class Answer:
         self._messages: set[str] = set()
         self._last_text = TextDelta("", "")
         self._last_reasoning = ""
-        self._waits: list[ApprovalRequested] = []
+        self._interrupts: list[Interrupt] = []
         self._cut_short = False
 
     def envelope(self, kind: str) -> Json:
@@ -76,31 +77,31 @@ class Answer:
             case ToolStarted() if event.name not in self._client_tools:
                 arguments = as_text(event.arguments)[:SHOWN_ARGUMENTS]
                 said = f"{gap_after(self._last_reasoning)}Calling {event.name} {arguments}\n\n"
-            case ApprovalRequested():
-                self._waits.append(event)
+            case InterruptRaised():
+                self._interrupts.append(event.interrupt)
         self._last_reasoning = said or self._last_reasoning
         return said
 
     def tool_calls(self) -> list[Json]:
+        calls = [each.call for each in self._interrupts if each.call]
         return [
             {
-                "id": wait.value["call_id"],
+                "id": call.call_id,
                 "type": "function",
-                "function": {
-                    "name": wait.value["tool"],
-                    "arguments": as_text(wait.value["arguments"]),
-                },
+                "function": {"name": call.tool, "arguments": as_text(call.arguments)},
             }
-            for wait in self._waits
+            for call in calls
         ]
 
     def finish_reason(self) -> str:
-        return "tool_calls" if self._waits else "length" if self._cut_short else "stop"
+        if self._interrupts:
+            return "tool_calls"
+        return "length" if self._cut_short else "stop"
 
     def failure(self, finished: RunFinished) -> Failure | None:
         if finished.status != "waiting" or finished.error is None:
             return finished.error
-        if self._waits and all(kind_of(wait.value) == "client_tool" for wait in self._waits):
+        if {each.kind for each in self._interrupts} == {InterruptKind.CLIENT_TOOL}:
             return None
         if self._options.stateless:
             remedy = "Only a stored conversation can wait: send the header X-Thread-Id."

@@ -19,7 +19,7 @@ READY_SECONDS = 2
 def routes(server: Server) -> APIRouter:
     router = APIRouter(tags=["Operations"])
     accounts = Accounts()
-    server.engine.watchers.append(accounts)
+    server.engine.hooks.append(accounts)
 
     @router.get("/health", summary="Check that the server is up")
     async def health() -> dict[str, str]:

@@ -13,15 +13,15 @@ from prometheus_client import (
 )
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from tailrace.db.tables.runs import Run
-from tailrace.runs.hooks import Watcher
+from tailrace.records import Run
+from tailrace.runs.hooks import Hooks
 
 SECONDS = (0.05, 0.1, 0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300, 900)
 MAX_MODELS = 100  # a client can name any model, and each name is a time series
 logger = logging.getLogger("tailrace.runs")
 
 
-class Accounts(Watcher):
+class Accounts(Hooks):
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         self._models: set[str] = set()

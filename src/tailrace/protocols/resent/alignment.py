@@ -11,9 +11,9 @@ from itertools import accumulate
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from tailrace.db.tables.turns import Turn
 from tailrace.jsontext import squashed
 from tailrace.protocols.resent.chat import Chat, Exchange
+from tailrace.records import Turn
 from tailrace.runs.request import FROM_THE_START
 
 SENT_BY = "sent_by"  # a key of a user's message's `response_metadata`: the protocol

@@ -148,11 +148,3 @@ def structured(content: Any) -> Any:
 
 def as_text(value: object) -> str:
     return value if isinstance(value, str) else dumps(value).decode()
-
-
-def kind_of(interrupt: object) -> str | None:
-    """`approval` or `client_tool`, or None for any other value that a graph waits with."""
-    if isinstance(interrupt, dict) and {"call_id", "tool", "arguments"} <= interrupt.keys():
-        kind: str | None = interrupt.get("type")
-        return kind if kind in ("approval", "client_tool") else None
-    return None

@@ -4,7 +4,6 @@ from abc import abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from tailrace.db.tables.runs import Run
 from tailrace.events import (
     Event,
     MessageFinished,
@@ -15,6 +14,7 @@ from tailrace.events import (
 )
 from tailrace.http.encoder import Encoder, sse
 from tailrace.jsontext import Json, dumps
+from tailrace.records import Run
 from tailrace.runs.request import RunOptions
 
 Words = TextDelta | ReasoningDelta

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 
 from langchain_core.load import dumpd
 
-from tailrace.db.tables.runs import Run
 from tailrace.events import (
-    ApprovalRequested,
     Event,
+    InterruptRaised,
     MessageFinished,
     MessageStarted,
     ModelCalled,
@@ -20,13 +19,15 @@ from tailrace.events import (
     ToolFinished,
 )
 from tailrace.http.encoder import Encoder, sse
+from tailrace.interrupts import Interrupt
 from tailrace.jsontext import Json, dumps
 from tailrace.protocols.call_chunks import CallChunks
 from tailrace.protocols.chatagents.encoder import gap_after
 from tailrace.protocols.v3.failures import SUB_AGENT_ERROR, error_data
-from tailrace.runs.closing import STAND_IN
+from tailrace.records import Run
 from tailrace.runs.request import RunOptions
 from tailrace.threads.messages import from_fields
+from tailrace.threads.repair import STAND_IN
 
 NAME = "v3"
 
@@ -47,7 +48,7 @@ class V3Encoder(Encoder):
         self._answered = ""  # the main agent's last text
         self._sub_agents: dict[str, Place] = {}  # by the call that started each
         self._after_failed_sub_agent = False
-        self._interrupts: list[Json] = []
+        self._interrupts: list[Interrupt] = []
 
     def frames(self, event: Event) -> Iterable[bytes]:
         if type(event) is TextDelta:
@@ -69,8 +70,8 @@ class V3Encoder(Encoder):
                 self._model = self.run.model or event.model
             case ModelCalled() if event.place.source:
                 self._sub_agents[event.place.source.call_id] = event.place
-            case ApprovalRequested():
-                self._interrupts.append({"id": event.id, "value": event.value})
+            case InterruptRaised():
+                self._interrupts.append(event.interrupt)
             case RunFinished():
                 return self._ending(event)
         return ()

@@ -26,10 +26,8 @@ _CODES = {
 
 def error_data(failure: Failure, run_id: str, *, after_sub_agent: bool, debug: bool) -> Json:
     other = SUB_AGENT_ERROR if after_sub_agent else "LLM_CALLBACK_ERROR"
-    # The provider's own words follow in brackets, and may quote a tool call.
-    summary, quotes, _ = failure.message.partition(". (")
     return {
-        "error": f"{summary}." if quotes else summary,
+        "error": failure.summary or failure.message,  # a provider's words may quote a tool call
         "error_code": _CODES.get(failure.code, other),
         "details": failure.message if debug else f"Run {run_id} ended with `{failure.code}`.",
         "code": failure.code,

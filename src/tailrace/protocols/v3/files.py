@@ -7,12 +7,12 @@ from fastapi import APIRouter, Query, Request, Response, UploadFile
 from pydantic import BaseModel, Field
 
 from tailrace.db.tables import files
-from tailrace.db.tables.files import File
 from tailrace.http.caller import Caller
 from tailrace.http.openapi import replies
 from tailrace.http.protocol import Server
 from tailrace.http.uploads import file_response, store_upload
 from tailrace.models.media import PDF, TEXTS
+from tailrace.records import File
 
 
 class FileInfo(BaseModel):

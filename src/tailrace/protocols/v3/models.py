@@ -1,20 +1,18 @@
 """`/v3/agent/models` and `/v3/agent/capabilities`: what a request may ask for."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
 from tailrace.agents.agent import Agent
-from tailrace.agents.builtin.agent import BuiltinAgent
 from tailrace.errors import InvalidRequest, ModelError
 from tailrace.http.caller import Caller
 from tailrace.http.headers import keys_in
 from tailrace.http.protocol import Server
-from tailrace.http.user_message import MAX_ATTACHMENTS, intake_of
-from tailrace.models.catalog import ModelId
+from tailrace.http.user_message import MAX_ATTACHMENTS
 from tailrace.models.media import IMAGES, PDF
 
 AgentName = Annotated[str | None, Query(description="For an admin token: the agent to use.")]
@@ -55,7 +53,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
         """The agent's own model, and each that has an alias and a key."""
         chosen = Caller.of(request).pick_agent(server.agents, agent)
         with model_errors_as_refusals():
-            offered = _offered(server, request, chosen)
+            offered = chosen.usable_models(keys_in(request))
         models = [
             ModelInfo(id=str(model), provider=model.provider, aliases=[*map(str, aliases)])
             for model, aliases in offered.items()
@@ -69,8 +67,8 @@ def add_routes(router: APIRouter, server: Server) -> None:
         """The attachments that the agent's model, or `model_name`, can read."""
         chosen = Caller.of(request).pick_agent(server.agents, agent)
         with model_errors_as_refusals():
-            model = chosen_model(server, request, chosen, model_name)
-            intake = await intake_of(server, request, chosen, model)
+            model = chosen_model(request, chosen, model_name)
+            intake = await chosen.intake(model, keys_in(request))
         one, total = server.settings.max_file_bytes, server.settings.max_body_bytes
         anything = intake is None
         types = intake.media_types if intake else ("*/*",)
@@ -89,11 +87,11 @@ def add_routes(router: APIRouter, server: Server) -> None:
         )
 
 
-def chosen_model(server: Server, request: Request, agent: Agent, asked: str | None) -> str | None:
+def chosen_model(request: Request, agent: Agent, asked: str | None) -> str | None:
     """Only a listed model: the token may be public, and the operator pays for what it picks."""
     if not (name := (asked or "").strip().lower()):
         return None
-    offered = _offered(server, request, agent)
+    offered = agent.usable_models(keys_in(request))
     for model, aliases in offered.items():
         if any(name in (str(each).lower(), each.name.lower()) for each in [model, *aliases]):
             return str(model)
@@ -110,17 +108,3 @@ def model_errors_as_refusals() -> Iterator[None]:
         yield
     except ModelError as error:
         raise InvalidRequest(error.message, code=error.code) from None
-
-
-def _offered(server: Server, request: Request, agent: Agent) -> dict[ModelId, list[ModelId]]:
-    """Each model with its aliases, the agent's own first."""
-    if not isinstance(agent, BuiltinAgent):
-        return {}
-    models, keys = server.resources.models, keys_in(request)
-    (own, aliases), *others = agent.listed_models().items()
-    offered = {own: aliases}
-    for model, aliases in others:
-        with suppress(ModelError):
-            models.key_for(model.provider, keys)
-            offered[model] = aliases
-    return offered

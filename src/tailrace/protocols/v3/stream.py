@@ -80,7 +80,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
         metadata = body.metadata()
         with model_errors_as_refusals():
             options = AgentOptions(
-                model=chosen_model(server, request, chosen, body.model_name),
+                model=chosen_model(request, chosen, body.model_name),
                 reasoning_effort=body.reasoning_effort,
                 verbosity=body.verbosity,
                 draft_skills=body.channel is not None,

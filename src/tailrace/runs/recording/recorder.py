@@ -20,8 +20,8 @@ from langgraph.constants import START, TAG_NOSTREAM
 from langgraph.types import Command, Interrupt
 
 from tailrace.events import (
-    ApprovalRequested,
     Event,
+    InterruptRaised,
     ModelCalled,
     Namespace,
     Place,
@@ -32,8 +32,7 @@ from tailrace.events import (
 )
 from tailrace.jsontext import Json, plain
 from tailrace.models.lane import LaneHandler
-from tailrace.runs.closing import cut_short
-from tailrace.runs.log import Log
+from tailrace.runs.log import Log, cut_short
 from tailrace.runs.recording.delegation import Delegation, Delegations
 from tailrace.runs.recording.model_call import ModelCall
 from tailrace.threads.messages import Writes, calls_sent_in, usage_of
@@ -291,4 +290,4 @@ class Recorder(LaneHandler):
             # A subgraph's interrupt is reported again by each graph around it.
             if interrupt.id not in self._seen:
                 self._seen.add(interrupt.id)
-                self.emit(ApprovalRequested(time.time(), interrupt.id, plain(interrupt.value)))
+                self.emit(InterruptRaised(time.time(), interrupt.id, plain(interrupt.value)))

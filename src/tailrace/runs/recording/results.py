@@ -8,7 +8,7 @@ output   the result of `ainvoke`, once
 from collections.abc import Collection
 from typing import Any
 
-from tailrace.agents.graph import Graph
+from tailrace.agents.agent import Graph
 from tailrace.agents.runnable import added
 from tailrace.runs.recording.capture import Capture
 
