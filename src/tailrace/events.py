@@ -13,6 +13,17 @@ from tailrace.jsontext import Json
 
 Outcome = Literal["completed", "failed", "stopped", "waiting"]
 Namespace = tuple[str, ...]
+# Whether a model call took the fast lane, and if not, why.
+Lane = Literal[
+    "taken",
+    "turned_off",
+    "read_by_node",
+    "unknown_model",
+    "handler_wants_tokens",
+    "batch",
+    "not_streamed",
+    "no_plain_deltas",
+]
 
 
 class _Record(Struct, array_like=True, frozen=True, gc=False):
@@ -129,6 +140,8 @@ class ModelCalled(_Record, tag=8, frozen=True):
     place: Place
     model: str
     usage: Usage
+    lane: Lane | None = None  # None in a log of format 1
+    lane_cause: str = ""  # the class of the model or handler that kept the call off the lane
 
 
 class StepFinished(_Record, tag=9, frozen=True):

@@ -2,57 +2,33 @@
 
 import asyncio
 import json
-from contextlib import suppress
+import re
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
-import httpx
+import aiohttp
 import pytest
 from aiohttp import web
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
-from langchain_core.callbacks import BaseCallbackHandler
+from pydantic import BaseModel
 
 from tailrace.events import MessageFinished, ReasoningDelta, TextDelta, ToolArgumentsDelta
-from tailrace.models import lane
-from tailrace.models.anthropic import Anthropic
-from tailrace.models.groq import Groq
-from tailrace.models.openai import Compatible, OpenAI
-from tailrace.runs.log import Log
-from tailrace.runs.recording.model_call import ModelCall
-from tailrace.runs.recording.recorder import Recorder
+from tailrace.models.lane.stream import StreamFilter
 from tailrace.testing import Call, Reply, script
+from tests.support.models import MODELS, WantsEveryToken, call_in_a_run
 
 SCHEMA = {"type": "object", "properties": {"query": {"type": "string"}}}
 TOOL = {"name": "look", "description": "Look.", "parameters": SCHEMA}
-DIALECTS = {
-    "anthropic": (Anthropic, "claude-sonnet-5-6", ""),
-    "openai_responses": (OpenAI, "gpt-5.1", "/v1"),
-    "openai_chat": (Compatible, "local", "/v1"),
-    "groq": (Groq, "openai/gpt-oss-120b", ""),
-}
-RECORDED = sorted((Path(__file__).parents[3] / "shared" / "recorded").glob("*.sse"))
-
-
-class WantsEveryToken(BaseCallbackHandler):
-    """Its presence turns the lane off."""
-
-    run_inline = True
-
-    def on_llm_new_token(self, token, **_):
-        pass
-
-
-class CountingRecorder(Recorder):
-    chunks = 0
-
-    def on_llm_new_token(self, *args, **kwargs):
-        self.chunks += 1
-        super().on_llm_new_token(*args, **kwargs)
+RECORDINGS = Path(__file__).parents[3] / "shared" / "recorded"
+NO_RECORDINGS = pytest.param(None, marks=pytest.mark.skip(reason=f"{RECORDINGS} is not there"))
+every_model = pytest.mark.parametrize("name", MODELS)
+both_ways = pytest.mark.parametrize("sync", [False, True], ids=["ainvoke", "invoke"])
 
 
 class Relay:
-    """Serves one stream to real SDKs, cut at the given offsets."""
+    """Serves one stream again and again, so that its ids and times are the same."""
 
     def __init__(self, sim):
         self.sim, self.stream, self.cuts, self.gzip = sim, None, [], False
@@ -63,37 +39,22 @@ class Relay:
         self.runner = web.AppRunner(app)
         await self.runner.setup()
         await web.TCPSite(self.runner, "127.0.0.1", 0).start()
-        url = f"http://127.0.0.1:{self.runner.addresses[0][1]}"
-        self.providers = {name: make(url + path) for name, (make, _, path) in DIALECTS.items()}
-        self.upstream = httpx.AsyncClient(base_url=self.sim.url)
-
-    async def close(self):
-        for provider in self.providers.values():
-            await provider.close()
-        await self.upstream.aclose()
-        await self.runner.cleanup()
-
-    async def call(self, dialect, prompt, *handlers):
-        model = self.providers[dialect].model(DIALECTS[dialect][1], "key").bind_tools([TOOL])
-        recorder, message = CountingRecorder(log := Log()), None
-        with suppress(Exception):
-            message = await model.ainvoke(prompt, {"callbacks": [recorder, *handlers]})
-        return message and message.model_dump(exclude={"id"}), log.events, recorder.chunks
+        self.url = f"http://127.0.0.1:{self.runner.addresses[0][1]}"
 
     async def _answer(self, request):
         if self.stream is None:
             headers = {k: v for k, v in request.headers.items() if k.lower() != "host"}
-            reply = await self.upstream.post(
-                request.path, content=await request.read(), headers=headers
-            )
-            self.stream = reply.raise_for_status().content
+            url, body = self.sim.url + request.path, await request.read()
+            async with aiohttp.request("POST", url, data=body, headers=headers) as reply:
+                self.stream = await reply.read()
+                assert reply.ok, self.stream
         response = web.Response(body=self.stream, content_type="text/event-stream")
         if self.gzip:
             response.enable_compression(web.ContentCoding.gzip)
         return response
 
     async def cut(self, whole):
-        """On the client's side, because a socket would join the pieces again."""
+        """Cut the stream on the client's side, because a socket would join the pieces again."""
         data = b"".join([chunk async for chunk in whole])
         offsets = sorted({0, len(data), *(cut % len(data) for cut in self.cuts if data)})
         for start, stop in pairwise(offsets):
@@ -102,33 +63,53 @@ class Relay:
 
 @pytest.fixture(scope="module")
 def compare(sim):
+    """Calls a model with the lane off and on, checks that all is equal, and gives both calls."""
     with asyncio.Runner() as runner, pytest.MonkeyPatch.context() as patch:
         runner.run((relay := Relay(sim)).start())
-        diverted = lane.diverted
-        patch.setattr(lane, "diverted", lambda chunks: diverted(relay.cut(chunks)))
+        filtered = StreamFilter.stream
+        patch.setattr(StreamFilter, "stream", lambda it, chunks: filtered(it, relay.cut(chunks)))
 
-        def compare(dialect, cuts, prompt="Hi", stream=None, line_end=b"\n", gzip=False):
+        @cache
+        def model(name, output_version):
+            options = {"output_version": output_version} if output_version else {}
+            return MODELS[name](relay.url, **options)
+
+        def compare(
+            name,
+            prompt="Hi",
+            *,
+            cuts=(),
+            stream=None,
+            line_end=b"\n",
+            gzip=False,
+            sync=False,
+            output_version=None,
+            using=lambda model: model.bind_tools([TOOL]),
+        ):
+            runnable = using(model(name, output_version))
             relay.stream, relay.cuts, relay.gzip = stream, [], gzip
-            slow, slow_events, slow_chunks = runner.run(
-                relay.call(dialect, prompt, WantsEveryToken())
-            )
+            slow = runner.run(call_in_a_run(runnable, prompt, WantsEveryToken(), sync=sync))
             relay.stream, relay.cuts = relay.stream.replace(b"\n", line_end), cuts
-            fast, fast_events, fast_chunks = runner.run(relay.call(dialect, prompt))
-            assert fast == slow
-            assert deltas(fast_events) == deltas(slow_events)
-            return fast, fast_events, slow_chunks - fast_chunks
+            fast = runner.run(call_in_a_run(runnable, prompt, sync=sync))
+            assert comparable(fast.result) == comparable(slow.result)
+            assert deltas(fast.events) == deltas(slow.events)
+            assert set(slow.lanes) == {"handler_wants_tokens"}
+            assert fast.pooled
+            return fast, slow
 
         yield compare
-        runner.run(relay.close())
+        runner.run(relay.runner.cleanup())
+
+
+def comparable(result):
+    if isinstance(result, Exception):
+        return type(result), str(result)
+    return re.sub(r"lc_run--[\w-]+", "", repr(result.model_dump()))
 
 
 def deltas(events):
     kinds = TextDelta, ReasoningDelta, ToolArgumentsDelta
     return [(type(e), getattr(e, "call_id", None), e.text) for e in events if type(e) in kinds]
-
-
-def joined(events, kind):
-    return "".join(event.text for event in events if type(event) is kind)
 
 
 WORDS = st.lists(
@@ -137,74 +118,131 @@ WORDS = st.lists(
 TEXTS = WORDS.map(lambda words: "Start" + "".join(words))
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-@settings(max_examples=25, suppress_health_check=[HealthCheck.too_slow])
+@every_model
+@settings(max_examples=25, phases=[Phase.generate], suppress_health_check=[HealthCheck.too_slow])
 @given(
     text=TEXTS,
     reasoning=st.none() | TEXTS,
     queries=st.lists(TEXTS, max_size=2),
-    cuts=st.lists(st.integers(0, 2**20), max_size=200),
-    line_end=st.sampled_from([b"\n", b"\r\n"]),
-    gzip=st.booleans(),
+    how=st.fixed_dictionaries(
+        {
+            "cuts": st.lists(st.integers(0, 2**20), max_size=200),
+            "line_end": st.sampled_from([b"\n", b"\r\n"]),
+            "gzip": st.booleans(),
+            "sync": st.booleans(),
+            "output_version": st.sampled_from([None, "v0", "v1"]),
+        }
+    ),
 )
 def test_the_message_is_equal_with_the_lane_on_and_off(
-    compare, dialect, text, reasoning, queries, cuts, line_end, gzip
+    compare, name, text, reasoning, queries, how
 ):
     calls = [Call("look", query=query) for query in queries]
-    prompt = script(Reply(text, reasoning=reasoning, calls=calls))
 
-    message, events, _ = compare(dialect, cuts, prompt, line_end=line_end, gzip=gzip)
+    fast, _ = compare(name, script(Reply(text, reasoning=reasoning, calls=calls)), **how)
 
-    assert [call["args"]["query"] for call in message["tool_calls"]] == queries
-    assert joined(events, TextDelta) == text
-    assert joined(events, ReasoningDelta) == (reasoning or "")
-    assert sum(type(event) is MessageFinished for event in events) == 1
-
-
-@pytest.mark.parametrize("dialect", DIALECTS)
-def test_the_lane_takes_the_tokens_off_the_slow_path(compare, dialect):
-    _, _, chunks_saved = compare(dialect, [], script(Reply(tokens=100)))
-
-    assert chunks_saved >= 98
+    assert [call["args"]["query"] for call in fast.result.tool_calls] == queries
+    assert fast.text(TextDelta) == text
+    assert sum(type(event) is MessageFinished for event in fast.events) == 1
+    assert fast.lanes == ["taken"]
 
 
-@pytest.mark.parametrize("dialect", DIALECTS)
-def test_langchain_gets_a_calls_arguments_as_whole_json(compare, dialect, monkeypatch):
+@pytest.mark.parametrize("name", ["anthropic", "openai_responses", "groq", "compatible"])
+def test_reasoning_takes_the_lane(compare, name):
+    fast, slow = compare(name, script(Reply("Yes.", reasoning="Hm. " * 50)))
+
+    assert fast.text(ReasoningDelta) == "Hm. " * 50
+    assert len(slow.chunks) - len(fast.chunks) >= 48
+
+
+@every_model
+@both_ways
+def test_the_lane_takes_the_tokens_off_the_slow_path(compare, name, sync):
+    fast, slow = compare(name, script(Reply(tokens=100)), sync=sync)
+
+    assert len(slow.chunks) - len(fast.chunks) >= 98
+
+
+class Weather(BaseModel):
+    """The weather in a city."""
+
+    city: str
+
+
+@every_model
+@pytest.mark.parametrize("method", ["json_schema", "function_calling"])
+def test_structured_output_is_equal(compare, name, method):
+    reply = Reply('{"city": "San José"}')
+    if method == "function_calling":
+        reply = Reply(calls=[Call("Weather", city="San José")])
+
+    fast, _ = compare(
+        name, script(reply), using=lambda it: it.with_structured_output(Weather, method=method)
+    )
+
+    assert fast.result == Weather(city="San José")
+
+
+@every_model
+def test_langchain_gets_a_calls_arguments_as_whole_json(compare, name):
     """It parses any other piece a character at a time, which holds up every stream."""
-    pieces, take_chunk = [], ModelCall.take_chunk
+    fast, _ = compare(name, script(Reply(calls=[Call("look", query="word " * 50)])))
 
-    def noting(call, chunk):
-        pieces.extend(piece["args"] for piece in chunk.tool_call_chunks if piece["args"])
-        take_chunk(call, chunk)
-
-    monkeypatch.setattr(ModelCall, "take_chunk", noting)
-
-    compare(dialect, [], script(Reply(calls=[Call("look", query="word " * 50)])))
-
-    assert json.loads(pieces[-1]) == {"query": "word " * 50}
+    pieces = [p["args"] for chunk in fast.chunks for p in chunk.tool_call_chunks if p["args"]]
+    assert [json.loads(piece) for piece in pieces] == [{"query": "word " * 50}]
 
 
-def test_a_lone_surrogate_from_the_provider_is_logged_as_a_replacement(compare, sim):
-    body = {
-        "model": "local",
-        "stream": True,
-        "messages": [{"role": "user", "content": script(Reply("a X b"))}],
-    }
-    stream = httpx.post(f"{sim.url}/v1/chat/completions", json=body).content
-
-    _, events, _ = compare("openai_chat", [], stream=stream.replace(b" X", rb" \ud83d"))
-
-    assert joined(events, TextDelta) == "a \ufffd b"
+def sse(*frames):
+    return "".join(f"event: {f['type']}\ndata: {json.dumps(f)}\n\n" for f in frames).encode()
 
 
-if RECORDED:
+def test_the_arguments_of_a_providers_own_tool_are_not_taken_for_a_call(compare):
+    def block(index, kind, *pieces):
+        content = {"type": kind, "id": f"id{index}", "name": "look", "input": {}}
+        yield {"type": "content_block_start", "index": index, "content_block": content}
+        for piece in pieces:
+            delta = {"type": "input_json_delta", "partial_json": piece}
+            yield {"type": "content_block_delta", "index": index, "delta": delta}
+        yield {"type": "content_block_stop", "index": index}
 
-    @pytest.mark.parametrize("file", RECORDED, ids=lambda file: file.stem)
-    @pytest.mark.parametrize("step", [1, 7, 2**20])
-    def test_recorded_streams(compare, file, step):
-        dialect = next(name for name in DIALECTS if file.name.startswith(name))
-        stream = file.read_bytes()
+    usage = {"input_tokens": 1, "output_tokens": 1}
+    stream = sse(
+        {"type": "message_start", "message": {"id": "m", "model": "m", "usage": usage}},
+        *block(0, "tool_use", '{"query"', ': "mine"}'),
+        *block(1, "server_tool_use", '{"query"', ': "theirs"}'),
+        {"type": "message_delta", "delta": {"stop_reason": "tool_use"}, "usage": usage},
+    )
 
-        message, _, _ = compare(dialect, range(0, len(stream), step), stream=stream)
+    fast, _ = compare("anthropic", stream=stream)
 
-        assert (message is None) == ("error" in file.name)
+    assert fast.text(ToolArgumentsDelta) == '{"query": "mine"}'
+
+
+def test_a_lone_surrogate_from_the_provider_is_logged_as_a_replacement(compare):
+    def frame(delta, **choice):
+        return f"data: {json.dumps({'choices': [{'delta': delta, **choice}]})}\n\n"
+
+    pieces = "a", " \ud83d", " b"
+    frames = [frame({"role": "assistant", "content": piece}) for piece in pieces]
+    stream = "".join([*frames, frame({}, finish_reason="stop")]).encode()
+
+    fast, _ = compare("compatible", stream=stream)
+
+    assert fast.text(TextDelta) == "a \ufffd b"
+
+
+@pytest.mark.parametrize(
+    "file", sorted(RECORDINGS.glob("*.sse")) or [NO_RECORDINGS], ids=lambda f: f and f.stem
+)
+@pytest.mark.parametrize(("step", "sync"), [(1, False), (7, True), (2**20, False)])
+def test_recorded_streams(compare, file, step, sync):
+    names = [name for name in MODELS if file.name.startswith(name)]
+    if names == ["openai_chat"]:
+        names += ["azure", "compatible"]
+    stream = file.read_bytes()
+
+    for name in names:
+        fast, _ = compare(name, cuts=range(0, len(stream), step), stream=stream, sync=sync)
+
+        assert isinstance(fast.result, Exception) == ("error" in file.name)
+    assert names

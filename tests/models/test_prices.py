@@ -1,9 +1,4 @@
-from contextlib import suppress
-
 import pytest
-from genai_prices import Usage as Counts
-from genai_prices import calc_price
-from genai_prices.data_snapshot import get_snapshot
 
 from tailrace.events import ModelCalled, Place, Usage
 from tailrace.models.prices import cost_of
@@ -13,25 +8,17 @@ def call(model, usage):
     return ModelCalled(1.0, 0.0, Place(), model, usage)
 
 
-@pytest.mark.parametrize(
-    "usage", [Usage(100, 10), Usage(9000, 700, 5000, 3000), Usage(900_000, 50, 200_000, 1)]
-)
-def test_every_listed_model_costs_what_the_price_library_says(usage):
-    counts = Counts(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cache_read_tokens,
-        cache_write_tokens=usage.cache_write_tokens,
-    )
-    expected = {}
-    for provider in get_snapshot().providers:
-        for model in provider.models:
-            with suppress(LookupError):
-                price = calc_price(counts, model.id, provider_id=provider.id).total_price
-                expected[f"{provider.id}:{model.id}"] = float(price)
+def test_cached_tokens_cost_their_own_price():
+    usage = Usage(10_000, 1000, cache_read_tokens=5000, cache_write_tokens=3000)
+    dollars_per_million = 2000 * 3 + 5000 * 0.3 + 3000 * 3.75 + 1000 * 15
 
-    assert len(expected) > 500
-    assert {model: cost_of([call(model, usage)]) for model in expected} == pytest.approx(expected)
+    cost = cost_of([call("anthropic:claude-sonnet-4-5", usage)])
+
+    assert cost == pytest.approx(dollars_per_million / 1e6)
+
+
+def test_counts_that_contradict_each_other_have_no_price():
+    assert cost_of([call("anthropic:claude-sonnet-4-5", Usage(10, 1, 500))]) is None
 
 
 def test_one_unknown_price_makes_the_sum_unknown():

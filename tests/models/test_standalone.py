@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from tailrace import chat_model
 from tailrace.errors import ModelError
-from tailrace.models.lane import LaneHandler
 from tailrace.testing import Call, Fault, Reply, script
+from tests.support.models import call_in_a_run
 from tests.support.server import new_id
 
 every_provider = pytest.mark.parametrize(
@@ -54,29 +54,12 @@ async def test_it_calls_tools_and_gives_structured_output(name):
     assert await asyncio.to_thread(structured.invoke, question) == Weather(city="Oslo")
 
 
-class Overhearing(LaneHandler):
-    spoke = False
-
-    def __init__(self):
-        self.heard, self.callbacks = [], 0
-
-    def listener(self, run_id):
-        return self
-
-    def hear(self, kind, text):
-        self.heard.append(text)
-
-    def on_llm_new_token(self, *_, **__):
-        self.callbacks += 1
-
-
 @every_provider
 async def test_its_tokens_take_the_fast_lane(name):
-    handler, reply = Overhearing(), Reply(tokens=100)
-    model = chat_model(name).bind_tools([Weather])
-    message = await model.ainvoke(script(reply), {"callbacks": [handler]})
-    assert message.text == "".join(handler.heard) == reply.answer
-    assert handler.callbacks < 10
+    reply = Reply(tokens=100)
+    called = await call_in_a_run(chat_model(name).bind_tools([Weather]), script(reply))
+    assert called.result.text == reply.answer
+    assert (called.lanes, called.pooled) == (["taken"], True)
 
 
 def test_options_reach_the_provider(sim, monkeypatch):

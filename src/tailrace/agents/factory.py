@@ -9,6 +9,7 @@ from typing import Any, Literal
 from langchain_core.runnables import RunnableConfig
 
 from tailrace.errors import ConfigError
+from tailrace.internals import server_runtime
 
 
 class Factory:
@@ -45,8 +46,13 @@ class Factory:
         """A context manager stays open with `held`. Without `config`, the graph is not to run."""
         call = self._signature.bind_partial()
         for name, kind in self._wants.items():
-            value = _public(config or {}) if kind == "config" else _runtime(config, context)
-            call.arguments[name] = value
+            if kind == "config":
+                call.arguments[name] = _public(config or {})
+            else:
+                executes = config is not None
+                call.arguments[name] = server_runtime(
+                    executes=executes, store=None, context=context
+                )
         made = await asyncio.to_thread(self._function, *call.args, **call.kwargs)
         if inspect.isawaitable(made):
             made = await made
@@ -61,14 +67,3 @@ def _public(config: RunnableConfig) -> dict[str, Any]:
     return {key: value for key, value in config.items() if key != "callbacks"} | {
         "configurable": {key: value for key, value in values.items() if not key.startswith("__")}
     }
-
-
-def _runtime(config: RunnableConfig | None, context: object) -> object:
-    from langgraph_sdk import runtime
-
-    no_store: Any = None
-    if config is None:
-        return runtime._ReadRuntime(access_context="assistants.read", store=no_store)
-    return runtime._ExecutionRuntime(
-        access_context="threads.create_run", store=no_store, context=context
-    )

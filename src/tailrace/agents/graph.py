@@ -6,8 +6,7 @@ from dataclasses import is_dataclass
 from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
-from langgraph.channels import BinaryOperatorAggregate, DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
+from langgraph.channels import BinaryOperatorAggregate
 from langgraph.graph import StateGraph, add_messages
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
@@ -17,6 +16,8 @@ from tailrace.agents.factory import Factory
 from tailrace.agents.imports import showing_traceback
 from tailrace.agents.runnable import as_graph
 from tailrace.errors import ConfigError, InvalidRequest
+
+_DELTA_CHANNELS = {"DeltaChannel", "TranscriptChannel"}  # early LangGraph has neither
 
 
 class GraphAgent(Agent):
@@ -135,7 +136,8 @@ def _with_our_checkpointer(graph: Graph) -> Graph:
     does the same, and keeps the conversation out of the checkpoint to do it.
     """
     channels = dict(graph.channels)
-    if isinstance(messages := channels.get("messages"), DeltaChannel | TranscriptChannel):
+    messages = channels.get("messages")
+    if any(cls.__name__ in _DELTA_CHANNELS for cls in type(messages).__mro__):
         channels["messages"] = BinaryOperatorAggregate(list, _reducer_of(messages))
     return graph.copy({"checkpointer": None, "channels": channels})
 

@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import socket
-import sys
 import tempfile
 import threading
 from contextlib import suppress
@@ -24,8 +23,6 @@ from tailrace.errors import ConfigError
 BACKLOG = 4096
 WATCHED = (".py", ".toml", ".env", "langgraph.json")
 RELOAD_GRACE_SECONDS = 1
-# These libraries import them if they can, and Rich, Pygments and watchfiles with them: 5 MB.
-_OTHERS_COMMAND_LINES = "httpx._main", "uvicorn.supervisors.watchfilesreload"
 
 
 @dataclass
@@ -35,8 +32,6 @@ class Job:
 
     def run(self, listener: socket.socket, *, greets: bool = True) -> None:
         gc.disable()  # until the imports are done, which it would slow by a third
-        for name in _OTHERS_COMMAND_LINES:
-            sys.modules.setdefault(name, None)  # type: ignore[arg-type]
         from tailrace.cli.server import run_server
 
         run_server(load_settings(**self.options), listener, demo=self.demo, greets=greets)

@@ -24,7 +24,6 @@ from tailrace.http.protocol import Server
 from tailrace.web.app import create_app
 
 CLOSING_SECONDS = 3
-LARGE_IMPORT_MODULES = 100
 
 
 def run_server(settings: Settings, listener: socket.socket, *, demo: bool, greets: bool) -> None:
@@ -82,18 +81,6 @@ class _Uvicorn(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-class _ImportFreezer:
-    """Adds a large late import, such as a second provider's SDK, to the frozen heap."""
-
-    def __init__(self) -> None:
-        self._modules = len(sys.modules)
-
-    def __call__(self, phase: str, _: object) -> None:
-        if phase == "stop" and len(sys.modules) > self._modules + LARGE_IMPORT_MODULES:
-            self._modules = len(sys.modules)
-            gc.freeze()
-
-
 def _tune_process() -> None:
     typing.clear_overloads()  # the SDKs have thousands, which only a type checker needs
     sys.path_importer_cache.clear()
@@ -102,7 +89,6 @@ def _tune_process() -> None:
     gc.freeze()
     gc.enable()
     gc.set_threshold(20_000, 10, 10)
-    gc.callbacks.append(_ImportFreezer())
     # A database thread needs the interpreter for a moment between statements.
     sys.setswitchinterval(0.001)
     with suppress(ImportError, ValueError):

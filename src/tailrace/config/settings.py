@@ -47,6 +47,7 @@ class Settings(BaseSettings):
     model: Text = None
     token: Key = None
     require_token: bool = False
+    fast_lane: bool = True
     mirror_sessions: bool | None = None
     graphs: dict[str, str] = Field(default_factory=dict)  # by agent name: `file.py:attr`
     cors_origins: Words = Field(default_factory=list)

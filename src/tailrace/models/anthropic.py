@@ -1,16 +1,14 @@
 """Claude, through Anthropic's Messages API."""
 
 import re
-from typing import Any
+from types import ModuleType
+from typing import Any, ClassVar
 
-import httpx2
+import anthropic
 from langchain_anthropic import ChatAnthropic
 
 from tailrace.jsontext import Json
-from tailrace.models import dialects
-from tailrace.models.base import LaneModel, Tuning, model_defaults
-from tailrace.models.bodies import encoding_quickly, sent_as_is
-from tailrace.models.http_client import http_client
+from tailrace.models.base import ProviderModel, Tuning
 
 # From 5.5 on, a thinking block is refused if anything before it has changed: the date in the
 # prompt, a summary, the tools. This asks for such a block to be dropped instead.
@@ -25,37 +23,24 @@ _UNBOUND_THINKING: Json = {
 }
 
 
-class Claude(LaneModel, ChatAnthropic):
-    def dialect(self) -> dialects.Dialect:
-        return dialects.anthropic
+class Claude(ProviderModel, ChatAnthropic):
+    sdk: ClassVar[ModuleType] = anthropic
+    defaults: ClassVar[Json] = {"base_url": "https://api.anthropic.com"}
+
+    @classmethod
+    def timeout_for(cls, read_seconds: float | None) -> Any:
+        """Early versions of ChatAnthropic take only a number."""
+        if cls.model_fields["default_request_timeout"].annotation == float | None:
+            return read_seconds
+        return super().timeout_for(read_seconds)
 
     def call_options(self, tuning: Tuning) -> Json:
         options: Json = {"cache_control": {"type": "ephemeral"}}
         if _BINDS_THINKING.match(self.model):
             options |= _UNBOUND_THINKING
-        if effort := self._accepted_effort(tuning):
+        if effort := self.accepted_effort(tuning):
             options["reasoning_effort"] = effort
         return options
 
     def no_more_tools(self) -> Any:
         return {"type": "none"}
-
-    async def _acreate(self, payload: Json) -> Any:
-        return await super()._acreate(sent_as_is(payload, "tools"))
-
-
-class Anthropic:
-    def __init__(self, base_url: str | None) -> None:
-        self._base_url = base_url or "https://api.anthropic.com"
-        self._http = http_client(httpx2)
-
-    def model(self, name: str, key: str, **options: Any) -> LaneModel:
-        defaults: Json = model_defaults(name, key, self._base_url, self._http) | {
-            "stream_chunk_timeout": None,
-        }
-        model = Claude(**defaults | options)
-        encoding_quickly(model._async_client)
-        return model
-
-    async def close(self) -> None:
-        await self._http.aclose()

@@ -5,8 +5,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
-import aiohttp
-from langchain_core import exceptions as langchain
+import httpx
+import httpx2
+from langchain_core.exceptions import ContextOverflowError
 
 from tailrace.errors import ModelError
 from tailrace.jsontext import well_formed
@@ -47,9 +48,24 @@ _EXPLANATIONS = {
 }
 
 
+class StreamCutOff(ConnectionError):
+    """A model's stream ended before it had said why the answer stops."""
+
+
+_BROKEN_STREAM = (
+    StreamCutOff,
+    httpx.ReadError,
+    httpx.RemoteProtocolError,
+    httpx2.ReadError,
+    httpx2.RemoteProtocolError,
+)
+
+
 def raised_by_provider(error: BaseException) -> bool:
-    packages = {cls.__module__.partition(".")[0] for cls in type(error).__mro__}
-    return isinstance(error, langchain.ModelError) or bool(packages & _SDKS)
+    names = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(error).__mro__}
+    if ("langchain_core", "ModelError") in names or isinstance(error, StreamCutOff):
+        return True
+    return any(package in _SDKS for package, _ in names)
 
 
 def explain(error: Exception, provider: str = "The model's provider") -> ModelError:
@@ -71,7 +87,7 @@ def explain(error: Exception, provider: str = "The model's provider") -> ModelEr
 
 
 def _code(error: Exception, labels: list[str], detail: str) -> str | None:
-    if isinstance(error, langchain.IncompleteStreamError) or _broke_off(error):
+    if _broke_off(error):
         return "provider_cut_off"
     if not raised_by_provider(error):
         # LangChain reports a failed Responses stream as a ValueError that begins with its code.
@@ -84,7 +100,7 @@ def _code(error: Exception, labels: list[str], detail: str) -> str | None:
         status = named
     said = f"{labels} {detail}".lower()
     overflowed = status != 429 and any(phrase in said for phrase in _OVERFLOW_PHRASES)
-    if overflowed or status == 413 or isinstance(error, langchain.ContextOverflowError):
+    if overflowed or status == 413 or isinstance(error, ContextOverflowError):
         return "context_overflow"
     if status >= 500 or status in (408, 409):
         return "provider_unavailable"
@@ -99,7 +115,9 @@ def _code(error: Exception, labels: list[str], detail: str) -> str | None:
 
 def _broke_off(error: BaseException | None) -> bool:
     """Each SDK wraps a failure to read the body differently, and Groq's not at all."""
-    while error and not isinstance(error, aiohttp.ClientPayloadError | ConnectionResetError):
+    if type(error).__name__ == "IncompleteStreamError":  # only newer versions of LangChain have it
+        return True
+    while error and not isinstance(error, _BROKEN_STREAM):
         error = error.__cause__
     return error is not None
 

@@ -1,8 +1,9 @@
 """Makes a thread's messages acceptable to whichever model is about to be called."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from hashlib import sha256
+from typing import Any
 
 from langchain_core.messages import (
     AIMessage,
@@ -22,11 +23,28 @@ CUT_SHORT_NOTE = "\n\n[This answer was cut short.]"
 NO_RESULT = "This call has no result."
 # Without an id: with a new one at every call, a span's input would store each answer again.
 _BLANK_ANSWER = AIMessage("", id=None)
+_STOP_REASONS = {
+    "max_tokens": "length",
+    "max_output_tokens": "length",
+    "model_context_window_exceeded": "context_exceeded",
+}
 _ACCEPTED_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
 
 
 def is_cut_short(message: BaseMessage) -> bool:
     return bool(message.response_metadata.get(CUT_SHORT))
+
+
+def stop_reason(metadata: Mapping[str, Any]) -> str | None:
+    """Why an answer stopped, from its `response_metadata`. None if the provider has not said."""
+    reason: str | None = (
+        metadata.get("normalized_finish_reason")  # which early versions of LangChain do not give
+        or metadata.get("finish_reason")
+        or metadata.get("stop_reason")
+        or (metadata.get("incomplete_details") or {}).get("reason")
+        or metadata.get("status")
+    )
+    return _STOP_REASONS.get(reason or "", reason)
 
 
 def portable(messages: Sequence[AnyMessage], model: ModelId) -> list[AnyMessage]:

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 import filetype
 
-from tailrace.models.base import LaneModel
+from tailrace.models.base import ProviderModel
 from tailrace.models.catalog import ModelId
 
 PDF = "application/pdf"
@@ -45,7 +45,7 @@ class Intake:
     max_bytes: int  # of all files
 
     @staticmethod
-    def of(model: ModelId, chat: LaneModel, context_window: int) -> "Intake":
+    def of(model: ModelId, chat: ProviderModel, context_window: int) -> "Intake":
         """A model that LangChain has no profile of is taken to be like its provider's others."""
         profile, provider = chat.profile or {}, model.provider
         images = profile.get("image_inputs", provider != "groq")

@@ -8,16 +8,23 @@ from functools import lru_cache
 from tailrace.config import Settings
 from tailrace.config.file import ModelsConfig
 from tailrace.errors import ConfigError, ModelError
-from tailrace.models.base import LaneModel, Provider
+from tailrace.models.base import ProviderModel
 from tailrace.models.catalog import PROVIDERS, Catalog, ModelId
 
 UNKNOWN_CONTEXT_WINDOW = 128_000
-_IMPLEMENTATIONS = {
-    "anthropic": ("anthropic", "Anthropic"),
-    "openai": ("openai", "OpenAI"),
-    "groq": ("groq", "Groq"),
-    "compatible": ("openai", "Compatible"),
+_MODEL_CLASSES = {
+    "anthropic": ("anthropic", "Claude"),
+    "openai": ("openai", "Gpt"),
+    "groq": ("groq", "GroqModel"),
+    "compatible": ("openai", "CompatibleModel"),
 }
+
+
+def model_class(provider: str) -> type[ProviderModel]:
+    """Import a provider's model class. That blocks for a second or so the first time."""
+    module, name = _MODEL_CLASSES[provider]
+    cls: type[ProviderModel] = getattr(importlib.import_module(f"tailrace.models.{module}"), name)
+    return cls
 
 
 class Models:
@@ -32,7 +39,7 @@ class Models:
             self.catalog.resolve(self.default_name())
         except ModelError as error:
             raise ConfigError(f"TAILRACE_MODEL: {error.message}") from None
-        self._providers: dict[str, Provider] = {}
+        self._loaded: set[str] = set()
         self._with_own_key = lru_cache(maxsize=64)(self._build)
 
     def default_name(self) -> str:
@@ -56,28 +63,22 @@ class Models:
             )
         return key or "none"
 
-    async def get(self, model: ModelId, keys: Mapping[str, str]) -> LaneModel:
+    async def get(self, model: ModelId, keys: Mapping[str, str]) -> ProviderModel:
         key = self.key_for(model.provider, keys)
-        if model.provider not in self._providers:
-            await asyncio.to_thread(self.provider, model.provider)
+        if model.provider not in self._loaded:
+            await asyncio.to_thread(self.load, model)
         # A request's key must not outlive its run in a cache.
         return self._build(model, key) if model.provider in keys else self._with_own_key(model, key)
 
-    def context_window(self, model: ModelId, chat: LaneModel) -> int:
+    def context_window(self, model: ModelId, chat: ProviderModel) -> int:
         known = self._windows.get(model) or (chat.profile or {}).get("max_input_tokens")
         return known or UNKNOWN_CONTEXT_WINDOW
 
-    def provider(self, name: str) -> Provider:
-        """Blocks for a second or so the first time."""
-        if name not in self._providers:
-            module, cls = _IMPLEMENTATIONS[name]
-            make = getattr(importlib.import_module(f"tailrace.models.{module}"), cls)
-            self._providers.setdefault(name, make(self._settings.base_url_for(name)))
-        return self._providers[name]
+    def load(self, model: ModelId) -> None:
+        """Do the slow part of making a provider's first model: imports and certificates."""
+        self._build(model, "none")
+        self._loaded.add(model.provider)
 
-    async def close(self) -> None:
-        for provider in self._providers.values():
-            await provider.close()
-
-    def _build(self, model: ModelId, key: str) -> LaneModel:
-        return self._providers[model.provider].model(model.name, key)
+    def _build(self, model: ModelId, key: str) -> ProviderModel:
+        base_url = self._settings.base_url_for(model.provider)
+        return model_class(model.provider).build(model.name, key, base_url)

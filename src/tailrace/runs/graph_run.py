@@ -1,8 +1,7 @@
 """Runs an agent's graph once, and passes all that it reports to the recorder."""
 
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing
 from typing import Any, cast
 from uuid import UUID
 
@@ -14,7 +13,7 @@ from tailrace.agents.runnable import WHOLE_OUTPUT
 from tailrace.errors import TailraceError
 from tailrace.events import Custom, Failure
 from tailrace.jsontext import plain
-from tailrace.models import failures
+from tailrace.models import failures, lane
 from tailrace.runs.prepare import StartingPoint
 from tailrace.runs.recording.capture import Capture
 from tailrace.runs.recording.recorder import Recorder
@@ -30,6 +29,7 @@ logger = logging.getLogger(__name__)
 async def run_graph(
     agent: Agent, scope: RunScope, options: RunOptions, start: StartingPoint, recorder: Recorder
 ) -> None:
+    lane.current_run.set(recorder)
     wanted, wrapped = options.capture, agent.runnable is not None
     capture = Capture(recorder.emit, start.packer)
     spans = Spans(capture, scope.run_id, start.input, options, wrapped=wrapped)
@@ -52,7 +52,7 @@ async def run_graph(
             interrupt_after=options.interrupt_after,
         )
         # Nothing in this loop may await: text on the fast lane would overtake these events.
-        async with _released(stream) as items:
+        async with aclosing(stream) as items:
             async for item in items:
                 namespace, mode, data = ((), item[0], item[1]) if agent.is_flat else item
                 if mode == "updates":
@@ -67,29 +67,6 @@ async def run_graph(
                     results.take(mode, data)
     results.finish()
     spans.finish()
-
-
-@asynccontextmanager
-async def _released(stream: Any) -> AsyncIterator[AsyncIterator[Any]]:
-    """Close a graph's stream, and free the run's state at once.
-
-    LangGraph's loop refers to itself, so it would keep the thread's messages until the next full
-    collection, which counts objects and not megabytes.
-    """
-    loop = None
-
-    async def items() -> AsyncIterator[Any]:
-        nonlocal loop
-        async for item in stream:
-            loop = loop or stream.ag_frame.f_locals.get("loop")
-            yield item
-
-    try:
-        yield items()
-    finally:
-        await stream.aclose()
-    if loop:
-        vars(loop).clear()
 
 
 def describe(error: BaseException, run_id: str) -> Failure:

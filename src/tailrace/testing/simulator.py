@@ -185,8 +185,7 @@ class Simulator:
 async def _read(request: web.Request, service: Service) -> Seen:
     headers = request.headers
     key = headers.get("Authorization", "").removeprefix("Bearer").strip()
-    if service == "anthropic":
-        key = headers.get("X-Api-Key") or key
+    key = headers.get("X-Api-Key" if service == "anthropic" else "Api-Key") or key
     seen = Seen(service, request.path, key or None, headers, await request.read())
     try:
         seen.body = msgspec.json.decode(seen.raw, type=Json)

@@ -20,11 +20,16 @@ from tailrace.jsontext import Json
 
 def reasoning_of(message: BaseMessage) -> str:
     """The readable reasoning in a message or chunk, whichever provider it is from."""
-    parts = [message.additional_kwargs.get("reasoning_content") or ""]
-    for block in message.content if isinstance(message.content, list) else ():
+    blocks = [*message.content] if isinstance(message.content, list) else []
+    if isinstance(aside := message.additional_kwargs.get("reasoning"), dict):  # in the format "v0"
+        blocks.append(aside | {"type": "reasoning"})
+    parts = []
+    for block in blocks:
         if isinstance(block, dict) and block.get("type") in ("thinking", "reasoning"):
             parts.append(block.get("thinking") or block.get("reasoning") or "")
             parts += (part.get("text", "") for part in block.get("summary") or ())
+    # The format "v1" copies this field into a block.
+    parts = parts or [message.additional_kwargs.get("reasoning_content")]
     return "".join(part for part in parts if isinstance(part, str))
 
 

@@ -18,7 +18,8 @@ from tailrace.http.gate import guarded
 from tailrace.http.large_bodies import read_large_bodies_aside
 from tailrace.http.openapi import error_replies
 from tailrace.http.protocol import Server
-from tailrace.models.prices import own_price_lists
+from tailrace.models import lane
+from tailrace.models.prices import load_prices
 from tailrace.runs.engine import Engine
 from tailrace.runs.maintenance import Maintenance
 from tailrace.web.lifetime import Lifetime
@@ -43,6 +44,8 @@ def create_app(
 
 
 def _assemble(settings: Settings, graphs: Mapping[str, object] | None) -> FastAPI:
+    if settings.fast_lane:
+        lane.install()
     resources = Resources.open(settings, load_config(settings.config))
     database = resources.database
     presence = presence_for(database)
@@ -80,6 +83,6 @@ def _assemble(settings: Settings, graphs: Mapping[str, object] | None) -> FastAP
 
 def _import_providers(server: Server) -> None:
     """Now, so that the first run does not wait for an SDK or the prices to load."""
-    own_price_lists()
+    load_prices()
     for agent in server.agents.by_name.values():
         agent.import_libraries()

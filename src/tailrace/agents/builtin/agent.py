@@ -49,7 +49,6 @@ class Resources:
         await self.cleanup.aclose()
         await self.outgoing.close()
         await self.tavily.close()
-        await self.models.close()
         await self.database.close()
 
 
@@ -85,7 +84,7 @@ class BuiltinAgent(Agent):
 
     def import_libraries(self) -> None:
         with suppress(ModelError):
-            self.resources.models.provider(self.model_id().provider)
+            self.resources.models.load(self.model_id())
 
     @property
     def configured_model(self) -> str | None:

@@ -10,7 +10,8 @@ from tailrace.agents.builtin import prompts
 from tailrace.errors import ModelError
 from tailrace.jsontext import well_formed
 from tailrace.models import failures
-from tailrace.models.base import LaneModel, Tuning
+from tailrace.models.base import ProviderModel, Tuning
+from tailrace.models.retries import invoke_with_retries
 
 LONGEST_PIECE = 200_000
 SHORTEST_PIECE = 500
@@ -19,7 +20,7 @@ CALLS_AT_ONCE = 4
 
 @dataclass
 class Condenser:
-    model: LaneModel
+    model: ProviderModel
     context_window: int
     provider: str
 
@@ -56,7 +57,9 @@ class Condenser:
         options = self.model.call_options(Tuning(reasoning_effort="low"))
         options.pop("cache_control", None)
         try:
-            answer = await self.model.ainvoke(prompt, {"tags": [TAG_NOSTREAM]}, **options)
+            answer = await invoke_with_retries(
+                self.model, prompt, {"tags": [TAG_NOSTREAM]}, **options
+            )
         except Exception as error:
             raise failures.explain(error, self.provider) from None
         # Failing here would block a long thread for good, and saying nothing would hide the gap.

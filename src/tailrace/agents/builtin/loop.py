@@ -8,8 +8,6 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import CONFIG_KEY_RUNTIME
-from langgraph._internal._runnable import RunnableCallable
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Send
@@ -18,6 +16,7 @@ from tailrace.agents.builtin.context_window import State
 from tailrace.agents.builtin.model_step import call_model
 from tailrace.agents.builtin.run_context import RunContext
 from tailrace.agents.builtin.tool_step import ToolTask, call_tool
+from tailrace.internals import RUNTIME_KEY, untraced
 
 QUESTION_LENGTH = 2000
 
@@ -27,8 +26,7 @@ def build_graph() -> Pregel[Any, Any, Any, Any]:
     graph.add_node("model", call_model)
     graph.add_node("tools", call_tool)
     graph.add_edge(START, "model")
-    untraced = RunnableCallable(None, _after_model, trace=False)
-    graph.add_conditional_edges("model", untraced, ["tools", "model", END])
+    graph.add_conditional_edges("model", untraced(_after_model), ["tools", "model", END])
     graph.add_edge("tools", "model")
     return graph.compile().with_config(recursion_limit=10_000)  # `max_steps` is the real bound
 
@@ -46,7 +44,7 @@ async def _after_model(state: State, config: RunnableConfig) -> str | list[Send]
         return END
     questions = (m.text for m in reversed(state["messages"]) if m.type == "human")
     question = next(questions, "")[:QUESTION_LENGTH]
-    session = getattr(config["configurable"].get(CONFIG_KEY_RUNTIME), "context", None)
+    session = getattr(config["configurable"].get(RUNTIME_KEY), "context", None)
     guarded = {name for name, tool in session.tools.items() if tool.approval} if session else ()
     tasks = (
         ToolTask(tool_call=call, question=question, approval=call["name"] in guarded)

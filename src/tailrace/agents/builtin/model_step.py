@@ -15,6 +15,7 @@ from tailrace.jsontext import Json, plain
 from tailrace.models import failures, history
 from tailrace.models.base import Tuning
 from tailrace.models.catalog import PROVIDERS
+from tailrace.models.retries import invoke_with_retries
 
 SUMMARIES_PER_STEP = 3
 _OUT_OF_ROOM = {"length", "context_exceeded"}
@@ -60,7 +61,7 @@ async def _call_within_window(
         shown = history.portable(window.shown(), context.model_id)
         messages = await with_file_contents(shown, context, earlier_files=earlier_files)
         try:
-            return await context.model.ainvoke([instructions, *messages], **options)
+            return await invoke_with_retries(context.model, [instructions, *messages], **options)
         except Exception as error:
             failure = failures.explain(error, PROVIDERS[context.model_id.provider])
         # One corrupt image, or a local model without vision, must not break every later turn.
@@ -87,8 +88,7 @@ def _check(answer: AIMessage, context: RunContext, last_step: bool) -> None:
     answer.content = plain(answer.content)
     answer.tool_calls = plain(answer.tool_calls)
     answer.response_metadata[history.WRITTEN_BY] = str(context.model_id)
-    stop = answer.response_metadata
-    reason = stop.get("normalized_finish_reason") or stop.get("finish_reason")
+    reason = history.stop_reason(answer.response_metadata)
     if reason in _OUT_OF_ROOM | _FILTERED:
         answer.response_metadata[history.CUT_SHORT] = True
     # LangChain completes truncated arguments, which would run a call that was not meant.

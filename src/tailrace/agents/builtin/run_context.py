@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from tailrace.agents.agent import RunScope
 from tailrace.agents.builtin.condense import Condenser
 from tailrace.db import Database
-from tailrace.models.base import LaneModel
+from tailrace.models.base import ProviderModel
 from tailrace.models.catalog import PROVIDERS, ModelId
 from tailrace.tools.redaction import redact
 from tailrace.tools.tool import Tool
@@ -18,7 +18,7 @@ class RunContext:
     scope: RunScope
     database: Database
     model_id: ModelId
-    model: LaneModel
+    model: ProviderModel
     context_window: int
     max_steps: int
     instructions: list[str] = field(default_factory=list)

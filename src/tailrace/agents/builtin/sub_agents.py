@@ -8,12 +8,12 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, HumanMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
-from langgraph._internal._constants import CONFIG_KEY_RUNTIME
 from langgraph.config import get_config
 from langgraph.runtime import get_runtime
 
 from tailrace.agents.agent import Agent, AgentOptions, RunScope
 from tailrace.errors import ModelError, ToolError
+from tailrace.internals import RUNTIME_KEY
 from tailrace.jsontext import Json
 from tailrace.tools.tool import Tool
 
@@ -65,4 +65,4 @@ async def _delegate(agent: Agent, scope: RunScope, arguments: Json) -> str:
 def _with_context(context: Any) -> RunnableConfig:
     """A subgraph whose context is empty would get its caller's, with the request's keys in it."""
     config, runtime = get_config(), get_runtime().override(context=context)
-    return {**config, "configurable": config["configurable"] | {CONFIG_KEY_RUNTIME: runtime}}
+    return {**config, "configurable": config["configurable"] | {RUNTIME_KEY: runtime}}

@@ -14,6 +14,7 @@ from tailrace.events import (
 )
 from tailrace.http.encoder import Encoder, sse
 from tailrace.jsontext import Json, dumps
+from tailrace.models.history import stop_reason
 from tailrace.records import Run
 from tailrace.runs.request import RunOptions
 
@@ -77,7 +78,7 @@ class PartEncoder(Encoder):
 
 def ran_out_of_tokens(event: MessageFinished) -> bool:
     metadata = event.message["response_metadata"]
-    return "length" in (metadata.get("normalized_finish_reason"), metadata.get("finish_reason"))
+    return stop_reason(metadata) == "length"
 
 
 def token_counts(usage: Usage) -> Json:

@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 
 from tailrace.events import (
     Event,
+    Lane,
     MessageFinished,
     MessageStarted,
     Place,
@@ -15,7 +16,8 @@ from tailrace.events import (
     ToolArgumentsDelta,
 )
 from tailrace.jsontext import dumps, plain, well_formed
-from tailrace.models.dialects import Kind
+from tailrace.models.lane import MarkedCall
+from tailrace.models.lane.dialects import Kind
 from tailrace.threads.messages import reasoning_of
 
 
@@ -39,6 +41,10 @@ class ModelCall:
         self.started_at = time.time()
         self.message_id = f"lc_run--{span_id}"
         self.spoke = False
+        self.text_deltas: list[TextDelta] = []
+        self.abandoned = False
+        self.mark: MarkedCall | None = None
+        self._took_lane = False
         self.active = True  # set by every sign of life, and cleared by whoever times silence
         self.quiet_since = 0.0
         self._emit = emit
@@ -50,17 +56,18 @@ class ModelCall:
         self._call = "", ""
         self._calls_with_arguments: set[str] = set()
 
-    def hear(self, kind: Kind, text: str) -> None:
-        self.active = True
-        self._heard[kind] += len(text)
-        if self._emit and kind == "text" and kind in self._said:  # nearly every token
-            self._emit(TextDelta(self.message_id, text))
-        else:
-            self._say(kind, text)
+    @property
+    def lane(self) -> Lane | None:
+        if self._took_lane:
+            return "taken"
+        return self.mark.lane if self.mark else None
 
-    def restart(self) -> None:
-        self.active = True
-        self._heard = dict.fromkeys(self._heard, 0)
+    def hear(self, kind: Kind, text: str) -> None:
+        self.active = self._took_lane = True
+        if kind == "arguments" and not self._call[0]:
+            return  # of a tool that the provider runs itself
+        self._heard[kind] += len(text)
+        self._say(kind, text)
 
     def take_chunk(self, chunk: AIMessageChunk) -> None:
         self.active = True
@@ -68,6 +75,8 @@ class ModelCall:
             self.message_id = chunk.id
         self._say_unheard("reasoning", reasoning_of(chunk))
         self._say_unheard("text", str(chunk.text))
+        if not chunk.tool_call_chunks and chunk.content:
+            self._call = "", ""
         for piece in chunk.tool_call_chunks:
             index = piece["index"] if piece["index"] is not None else piece["id"]
             opens = piece["id"] and self._calls.get(index, ("",))[0] != piece["id"]
@@ -108,7 +117,9 @@ class ModelCall:
             self._said.add(kind)
             self._open(emit)
         if kind == "text":
-            emit(TextDelta(self.message_id, text))
+            delta = TextDelta(self.message_id, text)
+            self.text_deltas.append(delta)
+            emit(delta)
         elif kind == "reasoning":
             emit(ReasoningDelta(self.message_id, text))
         elif self._call[0]:

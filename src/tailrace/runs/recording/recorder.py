@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
 from threading import get_ident
 from typing import Any, TypeVar
@@ -31,7 +32,7 @@ from tailrace.events import (
     ToolStarted,
 )
 from tailrace.jsontext import Json, plain
-from tailrace.models.lane import LaneHandler
+from tailrace.models import lane
 from tailrace.runs.log import Log, cut_short
 from tailrace.runs.recording.delegation import Delegation, Delegations
 from tailrace.runs.recording.model_call import ModelCall
@@ -41,7 +42,7 @@ from tailrace.threads.unwritten import Unwritten
 T = TypeVar("T")
 
 
-class Recorder(LaneHandler):
+class Recorder(lane.LaneHandler):
     """A tool's result is logged from its node's update: middleware may change it until then."""
 
     run_inline = True
@@ -65,15 +66,26 @@ class Recorder(LaneHandler):
         self._known_graphs: set[Namespace] = set()
         self._by_hand: dict[UUID, ToolCall] = {}  # calls that a node gave only their arguments
         self._abandoned = False
+        self._shown_failures: set[UUID] = set()
+        self._from_threads: deque[Event] = deque()
+        self._is_woken = False
 
     def emit(self, event: Event) -> None:
+        """Log an event, from any thread. Events keep the order in which they were emitted."""
         if get_ident() != self._loop_thread:
-            self._loop.call_soon_threadsafe(self.emit, event)
-        elif self._log:
+            self._from_threads.append(event)
+            if not self._is_woken:
+                self._is_woken = True
+                self._loop.call_soon_threadsafe(self._log_from_threads)
+            return
+        if self._from_threads:
+            self._log_from_threads()
+        if self._log:
             self._log.append(event)
 
     def close(self) -> None:
         """A sync node cannot be cancelled, and may report long after its run has ended."""
+        self._log_from_threads()
         self._log = None
         self._unwritten = Unwritten()
 
@@ -119,19 +131,20 @@ class Recorder(LaneHandler):
                 self.messages.update((aside.id, aside) for aside in self._unwritten.asides(place))
                 self.emit(StepFinished(time.time(), place))
 
-    def listener(self, run_id: UUID) -> ModelCall | None:
-        return self._model_calls.get(run_id)
+    def was_shown(self, call_id: UUID) -> bool:
+        return call_id in self._shown_failures
 
     def on_chat_model_start(self, *_: Any, run_id: UUID, **span: Any) -> None:
         self._halt_if_abandoned()
         tags, metadata = span.get("tags") or (), span.get("metadata") or {}
-        self._model_calls[run_id] = ModelCall(
+        call = self._model_calls[run_id] = ModelCall(
             None if self._hides(span) else self.emit,
             self._delegations.place(span),
             span_id=str(run_id),
             tags=tuple(tag for tag in tags if not tag.startswith("seq:step:")),
             model=f"{metadata.get('ls_provider')}:{metadata.get('ls_model_name')}",
         )
+        call.mark = lane.claim(call)
 
     def on_llm_new_token(self, *_: Any, run_id: UUID, **details: Any) -> None:
         self._halt_if_abandoned()
@@ -153,7 +166,8 @@ class Recorder(LaneHandler):
     def on_llm_error(self, *_: Any, run_id: UUID, **__: Any) -> None:
         if call := self._model_calls.pop(run_id, None):
             if call.spoke:
-                self._cut_short(call)
+                self._shown_failures.add(run_id)
+                self.emit(cut_short(call.text_deltas, call.message_id, call.place))
             self._account(call, None)
 
     def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **span: Any) -> None:
@@ -192,7 +206,10 @@ class Recorder(LaneHandler):
 
     def on_chain_error(self, *_: Any, run_id: UUID, **span: Any) -> None:
         self._delegations.leave(run_id)
-        self._abandoned |= span.get("parent_run_id") is None
+        if span.get("parent_run_id") is None:
+            self._abandoned = True
+            for call in [*self._model_calls.values()]:
+                call.abandoned = True
 
     on_tool_error = on_retriever_end = on_retriever_error = on_chain_end
 
@@ -260,14 +277,24 @@ class Recorder(LaneHandler):
         self._unwritten.remove(logged_as)
 
     def _account(self, call: ModelCall, message: BaseMessage | None) -> None:
-        usage = usage_of(message)
-        self.emit(ModelCalled(time.time(), call.started_at, call.place, call.model, usage))
+        self.emit(
+            ModelCalled(
+                time.time(),
+                call.started_at,
+                call.place,
+                call.model,
+                usage_of(message),
+                call.lane,
+                call.mark.cause if call.mark else "",
+            )
+        )
 
-    def _cut_short(self, call: ModelCall) -> None:
-        if get_ident() != self._loop_thread:
-            self._loop.call_soon_threadsafe(self._cut_short, call)
-        elif self._log:
-            self.emit(cut_short(self._log.events, call.message_id, call.place))
+    def _log_from_threads(self) -> None:
+        self._is_woken = False
+        while self._from_threads:
+            event = self._from_threads.popleft()
+            if self._log:
+                self._log.append(event)
 
     def _start_tool(self, call: ToolCall, place: Place) -> None:
         call_id = call["id"] or ""

@@ -21,9 +21,9 @@ from uuid import UUID
 
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import GenerationChunk, LLMResult
-from langchain_core.tracers._streaming import _StreamingCallbackHandler
 from langgraph.constants import TAG_NOSTREAM
 
+from tailrace.internals import StreamingCallbackHandler
 from tailrace.jsontext import Json
 from tailrace.models.lane import LaneHandler
 from tailrace.runs.recording.capture import Capture
@@ -38,8 +38,7 @@ _WRAPPER_SPANS = 2  # the graph that `agents.runnable` puts around a Runnable, a
 _NAMESPACE = "langgraph_checkpoint_ns"
 
 
-# LangGraph shows a node's chunks only to a handler that inherits from the second class.
-class Spans(LaneHandler, _StreamingCallbackHandler[Any]):
+class Spans(LaneHandler, StreamingCallbackHandler):  # type: ignore[misc]
     run_inline = True
 
     def __init__(

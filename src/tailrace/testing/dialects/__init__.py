@@ -11,4 +11,7 @@ DIALECTS: dict[str, type[Dialect]] = {
     "/v1/responses": Responses,
     "/v1/chat/completions": Chat,
     "/openai/v1/chat/completions": Groq,
+    # Azure's
+    "/openai/deployments/{deployment}/chat/completions": Chat,
+    "/openai/responses": Responses,
 }

@@ -1,4 +1,4 @@
-"""For each provider's stream: is this frame nothing but a delta, and where is its text?
+"""Says, for each API, whether a frame of its stream is nothing but a delta, and where its text is.
 
 The structs forbid unknown fields where one could carry meaning, so a frame with anything
 new in it goes to the SDK.
@@ -32,30 +32,17 @@ class _BlockDelta(_Closed):
     partial_json: str = ""
 
 
-class _AnthropicFrame(_Closed, tag_field="type", tag="content_block_delta"):
+class _AnthropicFrame(_Closed):
+    type: Literal["content_block_delta"]
     index: int
     delta: _BlockDelta
 
 
-class _Ping(_Closed, tag_field="type", tag="ping"):
-    pass
-
-
-class _BlockStop(_Closed, tag_field="type", tag="content_block_stop"):
-    index: int
-
-
-class _MessageStop(_Closed, tag_field="type", tag="message_stop"):
-    pass
-
-
-_decode_anthropic = Decoder(_AnthropicFrame | _Ping | _BlockStop | _MessageStop).decode
+_decode_anthropic = Decoder(_AnthropicFrame).decode
 
 
 def anthropic(data: bytes) -> tuple[Slot, str] | None:
     frame = _decode_anthropic(data)
-    if type(frame) is not _AnthropicFrame:
-        return REDUNDANT
     delta = frame.delta
     if delta.text:
         return ("text", ("delta", "text"), frame.index), delta.text
@@ -68,7 +55,6 @@ def anthropic(data: bytes) -> tuple[Slot, str] | None:
 
 class _Item(Struct, gc=False):
     type: str
-    phase: str | None = None
 
 
 class _ResponsesFrame(Struct, gc=False):
@@ -97,21 +83,32 @@ _REDUNDANT_RESPONSES = {
 }
 
 
-def responses(data: bytes) -> tuple[Slot, str] | bytes | None:
+def responses(data: bytes) -> tuple[Slot, str] | None:
+    return _delta_in(_decode_responses(data))
+
+
+def trimmed_responses(data: bytes) -> tuple[Slot, str] | bytes | None:
+    """Also drop what LangChain would skip, since OpenAI's SDK is slow to parse it."""
     frame = _decode_responses(data)
-    if frame.delta and (kind := _RESPONSES_KINDS.get(frame.type)):
-        part = frame.item_id, frame.content_index, frame.summary_index
-        return (kind, ("delta",), part), frame.delta
+    if frame.type in _REDUNDANT_RESPONSES:
+        return REDUNDANT
+    if frame.type == "response.output_item.done" and frame.item and frame.item.type == "message":
+        return REDUNDANT
     if frame.type in ("response.created", "response.completed"):
         return _without_echoes(data)
-    if frame.item and frame.item.type == "message":
-        opens_phase = frame.item.phase and frame.type == "response.output_item.added"
-        return None if opens_phase else REDUNDANT
-    return REDUNDANT if frame.type in _REDUNDANT_RESPONSES else None
+    return _delta_in(frame)
+
+
+def _delta_in(frame: _ResponsesFrame) -> tuple[Slot, str] | None:
+    kind = _RESPONSES_KINDS.get(frame.type)
+    if not (kind and frame.delta):
+        return None
+    part = frame.item_id, frame.content_index, frame.summary_index
+    return (kind, ("delta",), part), frame.delta
 
 
 def _without_echoes(data: bytes) -> bytes | None:
-    """These repeat the request and the answer. The SDK is slow to parse what LangChain skips."""
+    """The frame without its copies of the request's tools and of the answer."""
     match frame := decode(data):
         case {"response": {"output": list(output), "text": {"format": {"type": "text"}}} as whole}:
             rest = [item for item in output if not _is_plain_answer(item)]
@@ -181,6 +178,23 @@ def chat_completions(data: bytes) -> tuple[Slot, str] | None:
         call = delta.tool_calls[0]
         found.append((("arguments", _ARGUMENTS, call.index), call.function.arguments))
     return found[0] if len(found) == 1 else None
+
+
+def chat_completions_without_reasoning(data: bytes) -> tuple[Slot, str] | None:
+    """ChatOpenAI ignores the reasoning that other servers send, so readers must not hear it."""
+    delta = chat_completions(data)
+    return None if delta and delta[0][0] == "reasoning" else delta
+
+
+def of_path(path: str) -> Dialect | None:
+    """The dialect of the API at this path. Azure's and Groq's end as OpenAI's do."""
+    if path.endswith("/messages"):
+        return anthropic
+    if path.endswith("/responses"):
+        return responses
+    if path.endswith("/chat/completions"):
+        return chat_completions
+    return None
 
 
 def replace_at(document: Any, path: Path, text: str) -> None:

@@ -1,0 +1,156 @@
+"""Marks the model calls that may take the lane, and says why any other may not.
+
+`invoke` and `ainvoke` come through a chat model's `generate` and `agenerate`. `stream` and
+`astream` do not, so a node that reads the chunks itself still gets each one.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+from uuid import UUID
+
+from langchain_core.callbacks import (
+    AsyncCallbackHandler,
+    BaseCallbackHandler,
+    BaseCallbackManager,
+    CallbackManager,
+    Callbacks,
+)
+from langchain_core.language_models import BaseChatModel
+from langchain_core.outputs import LLMResult
+
+from tailrace.events import Lane
+from tailrace.models.lane.stream import Listener
+
+# By package and name, so that none has to be imported. A subclass may read the stream in a way of
+# its own, so it does not count.
+COVERED_MODELS = {
+    ("langchain_anthropic", "ChatAnthropic"),
+    ("langchain_groq", "ChatGroq"),
+    ("langchain_openai", "AzureChatOpenAI"),
+    ("langchain_openai", "ChatOpenAI"),
+}
+# These tracers use tokens only to time the first, which the lane lets through.
+_TRACERS = {
+    ("langchain_core", "LangChainTracer"),
+    ("langfuse", "LangchainCallbackHandler"),
+    ("openinference", "OpenInferenceTracer"),
+}
+_IGNORES_TOKENS = BaseCallbackHandler.on_llm_new_token, AsyncCallbackHandler.on_llm_new_token
+# With one of these set, LangChain's default HTTP client is not a plain one.
+_CONNECTION_FIELDS = "anthropic_proxy", "openai_proxy", "http_socket_options"
+
+
+class LaneHandler(BaseCallbackHandler):
+    """A callback handler of Tailrace's own. It does not need each token as a callback."""
+
+    def was_shown(self, call_id: UUID) -> bool:
+        """Whether a reader may have seen a part of the model call that failed with this id."""
+        return False
+
+
+@dataclass
+class MarkedCall:
+    """One call of a chat model in a run. `lane` is what has become of it so far."""
+
+    lane: Lane
+    cause: str = ""  # the class of the model or handler that keeps it off the lane
+    has_connection_settings: bool = False
+    chunk_timeout: float | None = None
+    drops_chat_reasoning: bool = False
+    listener: Listener | None = None
+    pooled: bool = False
+    claimed: bool = False
+
+    @property
+    def awaits_stream(self) -> bool:
+        return self.lane == "not_streamed" and self.listener is not None
+
+
+current_run: ContextVar[LaneHandler | None] = ContextVar("current_run", default=None)
+current_call: ContextVar[MarkedCall | None] = ContextVar("current_call", default=None)
+_is_instrumented = False
+
+
+def claim(listener: Listener) -> MarkedCall:
+    """Give the deltas of the model call that is starting to `listener`, if it takes the lane."""
+    call = current_call.get()
+    if call is None or call.claimed:
+        return MarkedCall("read_by_node" if _is_instrumented else "turned_off")
+    call.listener = listener
+    call.claimed = call.lane != "batch"
+    return call
+
+
+def instrument() -> None:
+    global _is_instrumented
+    generate, agenerate = BaseChatModel.generate, BaseChatModel.agenerate
+
+    @wraps(generate)
+    def marking_generate(
+        model: BaseChatModel, messages: Any, stop: Any = None, callbacks: Any = None, **options: Any
+    ) -> LLMResult:
+        with _marked(model, messages, callbacks):
+            return generate(model, messages, stop, callbacks, **options)
+
+    @wraps(agenerate)
+    async def marking_agenerate(
+        model: BaseChatModel, messages: Any, stop: Any = None, callbacks: Any = None, **options: Any
+    ) -> LLMResult:
+        with _marked(model, messages, callbacks):
+            return await agenerate(model, messages, stop, callbacks, **options)
+
+    BaseChatModel.generate = marking_generate  # type: ignore[method-assign, assignment]
+    BaseChatModel.agenerate = marking_agenerate  # type: ignore[method-assign, assignment]
+    _is_instrumented = True
+
+
+@contextmanager
+def _marked(
+    model: BaseChatModel, prompts: Sequence[object], callbacks: Callbacks
+) -> Iterator[None]:
+    call = _mark(model, prompts, callbacks)
+    token = current_call.set(call)
+    try:
+        yield
+    finally:
+        current_call.reset(token)
+        if call:
+            call.listener = None  # a copy of this context may outlive the call
+
+
+def _mark(
+    model: BaseChatModel, prompts: Sequence[object], callbacks: Callbacks
+) -> MarkedCall | None:
+    given = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks
+    if not any(isinstance(handler, LaneHandler) for handler in given or ()):
+        return None
+    package, name = _name_of(type(model))
+    if (package, name) not in COVERED_MODELS and package != "tailrace":
+        return MarkedCall("unknown_model", name)
+    if len(prompts) != 1:
+        return MarkedCall("batch")
+    # This adds the model's own handlers, and those that a context manager has switched on.
+    for handler in CallbackManager.configure(callbacks, model.callbacks).handlers:
+        if _wants_tokens(handler):
+            return MarkedCall("handler_wants_tokens", type(handler).__name__)
+    fields = vars(model)
+    return MarkedCall(
+        "not_streamed",
+        has_connection_settings=any(fields.get(name) for name in _CONNECTION_FIELDS),
+        chunk_timeout=fields.get("stream_chunk_timeout"),
+        drops_chat_reasoning=package == "langchain_openai",
+    )
+
+
+def _wants_tokens(handler: BaseCallbackHandler) -> bool:
+    if isinstance(handler, LaneHandler) or _name_of(type(handler)) in _TRACERS:
+        return False
+    return getattr(handler.on_llm_new_token, "__func__", None) not in _IGNORES_TOKENS
+
+
+def _name_of(cls: type) -> tuple[str, str]:
+    return cls.__module__.partition(".")[0], cls.__name__
