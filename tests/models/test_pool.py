@@ -149,13 +149,13 @@ async def test_a_hook_that_reads_the_body_gets_it_as_it_was_sent(sim):
     assert b'" two"' in bodies[0]
 
 
-async def test_a_hook_on_a_default_client_applies(sim):
+async def test_a_hook_on_a_default_client_applies(sim, monkeypatch):
     model, urls = chat_openai(sim.url), []
 
     async def note(request):
         urls.append(request.url.path)
 
-    model.root_async_client._client.event_hooks["request"].append(note)
+    monkeypatch.setitem(model.root_async_client._client.event_hooks, "request", [note])
 
     assert_answered_on_the_lane(await call_in_a_run(model, QUESTION), pooled=False)
     assert urls == ["/v1/chat/completions"]

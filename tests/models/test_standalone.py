@@ -79,7 +79,7 @@ def test_it_follows_the_default_model_and_the_projects_aliases(sim, monkeypatch,
 
 @pytest.mark.parametrize(("options", "attempts"), [({}, 3), ({"max_retries": 0}, 1)])
 def test_a_refusal_is_retried_as_often_as_asked(sim, options, attempts):
-    model = chat_model("anthropic", **options)
+    model = chat_model("openai", **options)
     for ask in model.invoke, lambda question: asyncio.run(model.ainvoke(question)):
         refusal = Reply(fault=Fault(status=429, retry_after=0.01))
         with pytest.raises(Exception, match="429"):

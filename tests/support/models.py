@@ -23,7 +23,7 @@ def chat_openai(url, **options):
 
 MODELS = {
     "anthropic": lambda url, **options: ChatAnthropic(
-        model="claude-sonnet-5-6", api_key="k", base_url=url, **options
+        model="claude-sonnet-4-5", api_key="k", base_url=url, **options
     ),
     "openai_chat": lambda url, **options: chat_openai(url, stream_usage=True, **options),
     "openai_responses": lambda url, **options: chat_openai(url, use_responses_api=True, **options),

@@ -35,7 +35,8 @@ async def run_graph(
     spans = Spans(capture, scope.run_id, start.input, options, wrapped=wrapped)
     config = _config(scope, options, start)
     # LangChain shows a chain's chunks to the first handler that can take them.
-    config["callbacks"] = [spans, recorder] if SPANS in wanted else [recorder]
+    handlers = [spans, recorder] if SPANS in wanted else [recorder]
+    config["callbacks"] = [*handlers, *lane.streaming_handlers()]
     async with agent.context(scope) as context, agent.graph_for_run(config, context) as graph:
         results = Results(capture, wanted, graph, wrapped=wrapped)
         # With nothing to wait for in the middle of a step, LangGraph runs it without new tasks.

@@ -1,6 +1,6 @@
 """LangChain's messages, as the log and the transcript need them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, cast
 from uuid import uuid4
 
@@ -68,6 +68,7 @@ class Writes:
 
     def __init__(self) -> None:
         self._converted: dict[int, tuple[object, BaseMessage]] = {}  # by the item's identity
+        self._without_ids: list[BaseMessage] = []
 
     def messages_in(self, update: Any) -> Iterator[BaseMessage]:
         for part in update if isinstance(update, list) else [update]:
@@ -87,6 +88,18 @@ class Writes:
         fields = state if isinstance(state, dict) else {"messages": getattr(state, "messages", ())}
         return self.messages_in(fields)
 
+    def source_of(self, message: BaseMessage, logged: Container[str | None]) -> BaseMessage | None:
+        """The logged message whose dict or tuple became this message of the state.
+
+        Early versions of LangGraph give it an id only in the reducer, after its update.
+        """
+        for earlier in self._without_ids:
+            is_alike = (earlier.type, earlier.content) == (message.type, message.content)
+            if is_alike and earlier.id in logged:
+                self._without_ids.remove(earlier)
+                return earlier
+        return None
+
     def _convert(self, item: Any, *, may_be_old: bool) -> Iterator[BaseMessage]:
         """Another reducer leaves a dict or tuple as it is, and a node may return it again."""
         if not (may_be_old and id(item) in self._converted):
@@ -94,7 +107,9 @@ class Writes:
                 [message] = convert_to_messages([item])
             except (ValueError, KeyError, TypeError, NotImplementedError):
                 return
-            message.id = message.id or str(uuid4())
+            if not message.id:
+                message.id = str(uuid4())
+                self._without_ids.append(message)
             self._converted[id(item)] = item, message
         yield self._converted[id(item)][1]
 

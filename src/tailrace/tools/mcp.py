@@ -7,11 +7,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tailrace.config.tools import McpToolConfig
-from tailrace.errors import ToolError
+from tailrace.errors import ConfigError, ToolError
 from tailrace.jsontext import Json, plain
 from tailrace.tools.filling import Values
 from tailrace.tools.tool import MAY_HAVE_HAPPENED, Tool
@@ -21,11 +22,29 @@ if TYPE_CHECKING:
 
     from tailrace.tools.mcp_connection import Connection
 
+LOWEST_SDK = 2, 4
 FRESH_SECONDS = 60
 # A server that failed sooner than this is tried again for each run, which waits for it.
 QUICK_FAILURE_SECONDS = 0.5
 RETRY_SECONDS = 5
 logger = logging.getLogger(__name__)
+
+
+def _require_sdk(server: str) -> None:
+    """Refuse to start without the `mcp` extra, which is left out because it excludes older SDKs."""
+    try:
+        installed = version("mcp")
+    except PackageNotFoundError:
+        installed = None
+    if installed and tuple(map(int, re.findall(r"\d+", installed)[:2])) >= LOWEST_SDK:
+        return
+    message = (
+        f"tools.{server} is an MCP server, which needs Tailrace's `mcp` extra. "
+        'In Tailrace\'s folder, run: pip install ".[mcp]"'
+    )
+    if installed:
+        message += f"\nThat replaces mcp {installed}, which langchain-mcp-adapters may need."
+    raise ConfigError(message)
 
 
 async def _load_sdk() -> None:
@@ -43,6 +62,7 @@ class McpServer:
         stored: Values,
         redact: Callable[[str], str],
     ) -> None:
+        _require_sdk(name)
         self.name = name
         self.config = config
         self.listed: list[types.Tool] = []

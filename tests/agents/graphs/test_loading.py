@@ -1,6 +1,7 @@
 """Every way to name a graph, and what a mistake in one looks like."""
 
 import json
+from importlib.util import find_spec
 
 import pytest
 
@@ -23,7 +24,6 @@ from pathlib import Path
 
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph_sdk.runtime import ServerRuntime
 from saying import saying
 
 builder = saying("builder")
@@ -42,7 +42,7 @@ async def coroutine():
 def managed():
     yield saying("managed")
 
-def with_runtime(config, runtime: ServerRuntime):
+def with_runtime(config, runtime: "ServerRuntime"):
     return saying("with_runtime" if runtime.execution_runtime else "not to be run")
 
 @asynccontextmanager
@@ -60,8 +60,10 @@ with_context.add_node("say", lambda state, runtime: {"messages": ("ai", runtime.
 """
 OF_FORMS = [
     *("builder", "own_saver", "no_saver", "typed", "from_dotenv"),
-    *("function", "coroutine", "managed", "with_runtime", "with_context"),
+    *("function", "coroutine", "managed", "with_context"),
 ]
+if find_spec("langgraph_sdk.runtime"):  # early versions have no ServerRuntime
+    OF_FORMS.append("with_runtime")
 FILES = {
     ".env": "\ufeffWORD=from_dotenv\r\n",
     "saying.py": SAYING,

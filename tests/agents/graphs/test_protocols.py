@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from langchain.agents.middleware import pii
 
 from tailrace.testing import Call, Reply, script
 from tests.support.server import new_id
@@ -10,6 +11,9 @@ from tests.support.wires import WIRES, frames_of
 
 EMAIL = "ada@example.com"
 every_wire = pytest.mark.parametrize("wire", WIRES, ids=lambda wire: wire.name)
+needs_hiding_middleware = pytest.mark.skipif(
+    not hasattr(pii, "TAG_NOSTREAM"), reason="this PIIMiddleware redacts only after the stream"
+)
 
 
 def send(talk, agent, wire, message):
@@ -37,6 +41,7 @@ def test_an_agent_answers(chat, agent, wire):
 
 
 @every_wire
+@needs_hiding_middleware
 def test_redacted_text_is_never_streamed_or_stored(chat, zoo, sim, wire):
     # The script's JSON escapes the @, so that the question itself does not hold the address.
     message = script(Reply(calls=[Call("look_up")]), Reply(f"Write to {EMAIL} today."))

@@ -16,8 +16,6 @@ from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, Tool
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.tools import tool
 from langgraph.cache.memory import InMemoryCache
-from langgraph.channels import DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
 from langgraph.config import get_stream_writer
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph, add_messages
@@ -26,6 +24,18 @@ from langgraph.types import CachePolicy, Command, interrupt
 from pydantic import BaseModel
 
 from tailrace import chat_model
+
+try:
+    from langgraph.channels import DeltaChannel
+    from langgraph.channels.transcript import TranscriptChannel
+except ImportError:  # on an early LangGraph, the same graphs have plain reducers
+
+    def DeltaChannel(reducer):
+        return lambda state, write: reducer(state, [write])
+
+    def TranscriptChannel(_):
+        return add_messages
+
 
 stock_model = ChatAnthropic(model="claude-sonnet-5-6", max_retries=0)
 model = chat_model("anthropic:sonnet", max_retries=0)
@@ -285,7 +295,7 @@ cached = (
     StateGraph(MessagesState)
     .add_node(
         "greet",
-        lambda _: {"messages": ("ai", "Hi")},
+        lambda _: {"messages": [("ai", "Hi")]},
         cache_policy=CachePolicy(key_func=lambda _: ""),
     )
     .add_node("more", lambda _: {"messages": ("ai", "there")})

@@ -11,7 +11,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -21,7 +21,6 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    DeltaChannelHistory,
     get_checkpoint_id,
     get_serializable_checkpoint_metadata,
 )
@@ -37,8 +36,11 @@ from tailrace.db.outbox import Outbox, write_rows
 from tailrace.db.prepared import Prepared
 from tailrace.db.statements import insert_if_absent, insert_or_replace
 from tailrace.db.tables import checkpoints, threads
+from tailrace.internals import advance_checkpoint_clock
 from tailrace.records import ThreadKey
 
+if TYPE_CHECKING:  # early versions of LangGraph have no delta channels
+    from langgraph.checkpoint.base import DeltaChannelHistory
 T = TypeVar("T")
 _PUT_CHECKPOINT = Prepared(insert_or_replace(schema.checkpoints))
 _ADD_WRITE = Prepared(insert_if_absent(schema.checkpoint_writes))
@@ -148,7 +150,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
-    ) -> Mapping[str, DeltaChannelHistory]:
+    ) -> Mapping[str, "DeltaChannelHistory"]:
         """LangGraph's own walks back with `aget_tuple`, which would move this saver's head."""
         await self._catch_up()
         thread, namespace = self._locate(config)
@@ -226,7 +228,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
 
         return self._from_thread(collect())
 
-    def get_delta_channel_history(self, **which: Any) -> Mapping[str, DeltaChannelHistory]:
+    def get_delta_channel_history(self, **which: Any) -> Mapping[str, "DeltaChannelHistory"]:
         return self._from_thread(self.aget_delta_channel_history(**which))
 
     def put(self, *args: Any, **kwargs: Any) -> RunnableConfig:
@@ -296,5 +298,4 @@ def _keep_ids_above(checkpoint_id: str) -> None:
     """
     with suppress(ValueError):
         if (stored := ids.UUID(checkpoint_id)).version == 6:
-            clock: Any = ids
-            clock._last_v6_timestamp = max(clock._last_v6_timestamp or 0, stored.time)
+            advance_checkpoint_clock(stored.time)

@@ -5,17 +5,18 @@ A long list is stored as its difference from an earlier list. What is left of a 
 small tree of references, `Packed`, which goes in the row that owns it.
 """
 
+import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeGuard
 
 import msgspec
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
-from langgraph.checkpoint.serde._msgpack import STRICT_MSGPACK_ENABLED
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 # A graph that has never had a checkpointer may hold any object. Only the server writes these
 # rows, and LangGraph's own format can name any class too, unless it is set to be strict.
-SERIALIZER = JsonPlusSerializer(pickle_fallback=not STRICT_MSGPACK_ENABLED)
+_IS_STRICT = os.environ.get("LANGGRAPH_STRICT_MSGPACK", "").lower() in ("1", "true", "yes")
+SERIALIZER = JsonPlusSerializer(pickle_fallback=not _IS_STRICT)
 
 
 class _Node(msgspec.Struct, array_like=True, frozen=True, gc=False):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import msgspec
 from langchain_core.runnables import RunnableConfig
@@ -11,7 +11,6 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    DeltaChannelHistory,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from sqlalchemy import Connection, bindparam, delete, select
@@ -25,6 +24,8 @@ from tailrace.db.schema import checkpoints
 from tailrace.db.statements import in_thread
 from tailrace.records import ThreadKey
 
+if TYPE_CHECKING:  # early versions of LangGraph have no delta channels
+    from langgraph.checkpoint.base import DeltaChannelHistory
 PAGE = 200
 
 
@@ -105,7 +106,7 @@ def deltas(
     namespace: str,
     checkpoint_id: str | None,
     channels: Sequence[str],
-) -> dict[str, DeltaChannelHistory]:
+) -> dict[str, "DeltaChannelHistory"]:
     """For each channel, its last stored value before a checkpoint, and the writes since."""
     histories: dict[str, DeltaChannelHistory] = {name: {"writes": []} for name in channels}
     where = thread.where(in_namespace=namespace, of_id=checkpoint_id)

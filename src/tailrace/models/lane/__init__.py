@@ -14,9 +14,15 @@ message as ever from a handful of frames.
 from functools import cache
 
 from tailrace.models.lane import calls, clients
-from tailrace.models.lane.calls import LaneHandler, MarkedCall, claim, current_run
+from tailrace.models.lane.calls import (
+    LaneHandler,
+    MarkedCall,
+    claim,
+    current_run,
+    streaming_handlers,
+)
 
-__all__ = ["LaneHandler", "MarkedCall", "claim", "current_run", "install"]
+__all__ = ["LaneHandler", "MarkedCall", "claim", "current_run", "install", "streaming_handlers"]
 
 
 @cache

@@ -4,12 +4,12 @@
 `astream` do not, so a node that reads the chunks itself still gets each one.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 from langchain_core.callbacks import (
@@ -25,6 +25,7 @@ from langchain_core.outputs import LLMResult
 from tailrace.events import Lane
 from tailrace.models.lane.stream import Listener
 
+T = TypeVar("T")
 # By package and name, so that none has to be imported. A subclass may read the stream in a way of
 # its own, so it does not count.
 COVERED_MODELS = {
@@ -52,6 +53,23 @@ class LaneHandler(BaseCallbackHandler):
         return False
 
 
+class _Streaming(LaneHandler):
+    """Makes a model stream even when it is only invoked, just by having these two methods.
+
+    Only a model's call should have it. Early versions of LangGraph run a whole graph in another
+    way if they see it, in which a task's result is lost and a chain's model is read by chunks.
+    """
+
+    run_inline = True
+    ignore_llm = ignore_chat_model = ignore_chain = True
+
+    def tap_output_aiter(self, run_id: UUID, output: AsyncIterator[T]) -> AsyncIterator[T]:
+        return output
+
+    def tap_output_iter(self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
+        return output
+
+
 @dataclass
 class MarkedCall:
     """One call of a chat model in a run. `lane` is what has become of it so far."""
@@ -72,7 +90,13 @@ class MarkedCall:
 
 current_run: ContextVar[LaneHandler | None] = ContextVar("current_run", default=None)
 current_call: ContextVar[MarkedCall | None] = ContextVar("current_call", default=None)
+_STREAMING = _Streaming()
 _is_instrumented = False
+
+
+def streaming_handlers() -> list[BaseCallbackHandler]:
+    """The handlers that a run needs for its models to stream. On the lane, each call gets them."""
+    return [] if _is_instrumented else [_STREAMING]
 
 
 def claim(listener: Listener) -> MarkedCall:
@@ -93,19 +117,36 @@ def instrument() -> None:
     def marking_generate(
         model: BaseChatModel, messages: Any, stop: Any = None, callbacks: Any = None, **options: Any
     ) -> LLMResult:
-        with _marked(model, messages, callbacks):
+        if not _is_in_a_run(callbacks):
             return generate(model, messages, stop, callbacks, **options)
+        with _marked(model, messages, callbacks):
+            return generate(model, messages, stop, _streaming(callbacks), **options)
 
     @wraps(agenerate)
     async def marking_agenerate(
         model: BaseChatModel, messages: Any, stop: Any = None, callbacks: Any = None, **options: Any
     ) -> LLMResult:
-        with _marked(model, messages, callbacks):
+        if not _is_in_a_run(callbacks):
             return await agenerate(model, messages, stop, callbacks, **options)
+        with _marked(model, messages, callbacks):
+            return await agenerate(model, messages, stop, _streaming(callbacks), **options)
 
     BaseChatModel.generate = marking_generate  # type: ignore[method-assign, assignment]
     BaseChatModel.agenerate = marking_agenerate  # type: ignore[method-assign, assignment]
     _is_instrumented = True
+
+
+def _is_in_a_run(callbacks: Callbacks) -> bool:
+    handlers = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks
+    return any(isinstance(handler, LaneHandler) for handler in handlers or ())
+
+
+def _streaming(callbacks: Callbacks) -> Callbacks:
+    if not isinstance(callbacks, BaseCallbackManager):
+        return [*(callbacks or ()), _STREAMING]
+    manager = callbacks.copy()
+    manager.add_handler(_STREAMING, inherit=False)
+    return manager
 
 
 @contextmanager
@@ -118,16 +159,10 @@ def _marked(
         yield
     finally:
         current_call.reset(token)
-        if call:
-            call.listener = None  # a copy of this context may outlive the call
+        call.listener = None  # a copy of this context may outlive the call
 
 
-def _mark(
-    model: BaseChatModel, prompts: Sequence[object], callbacks: Callbacks
-) -> MarkedCall | None:
-    given = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks
-    if not any(isinstance(handler, LaneHandler) for handler in given or ()):
-        return None
+def _mark(model: BaseChatModel, prompts: Sequence[object], callbacks: Callbacks) -> MarkedCall:
     package, name = _name_of(type(model))
     if (package, name) not in COVERED_MODELS and package != "tailrace":
         return MarkedCall("unknown_model", name)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing
 from functools import partial, wraps
 from types import FunctionType, ModuleType
 from typing import Any
@@ -146,7 +147,8 @@ def _filter_for(call: MarkedCall, request: Any, response: Any) -> StreamFilter |
 
 def _read_sync(response: Any, stream_filter: StreamFilter) -> Iterator[bytes]:
     del response.iter_bytes
-    return stream_filter.sync(response.iter_bytes())
+    with closing(response):
+        yield from stream_filter.sync(response.iter_bytes())
 
 
 def _read(response: Any, stream_filter: StreamFilter) -> AsyncIterator[bytes]:

@@ -7,6 +7,7 @@ or httpx2. The pool keeps no cookies, since all callers would share them.
 
 import asyncio
 import atexit
+import concurrent.futures
 import os
 import socket
 import ssl
@@ -230,7 +231,10 @@ def _probing_socket(address: aiohttp.AddrInfoType) -> socket.socket:
 
 
 def _wait_for(work: Coroutine[Any, Any, T]) -> T:
-    return asyncio.run_coroutine_threadsafe(work, _background_loop()).result()
+    try:
+        return asyncio.run_coroutine_threadsafe(work, _background_loop()).result()
+    except concurrent.futures.CancelledError:
+        raise asyncio.CancelledError from None  # a node's `except Exception` lets only this pass
 
 
 def _background_loop() -> asyncio.AbstractEventLoop:

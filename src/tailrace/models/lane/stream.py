@@ -15,7 +15,7 @@ HEARTBEATS_PER_TIMEOUT = 10
 class Listener(Protocol):
     """Follows one model call."""
 
-    abandoned: bool  # its run has ended, and only a callback can halt the thread that it is in
+    abandoned: bool  # its run has stopped, and it is in a thread, which cannot be cancelled
 
     def hear(self, kind: Kind, text: str) -> None:
         """Take a delta. It comes again in `on_llm_new_token`. Arguments are of the latest call."""
@@ -74,6 +74,8 @@ class StreamFilter:
         Frames that came before a delta are yielded before it is heard. The SDK asks for more only
         when it has dealt with them, so the listener gets everything in the provider's order.
         """
+        if self._listener.abandoned:
+            raise asyncio.CancelledError
         if self._unfinished:
             self._unfinished.append(chunk)
             if b"\n" not in chunk:
@@ -104,7 +106,7 @@ class StreamFilter:
                 if text:
                     self._held.append(text)
                     self._listener.hear(slot[0], text)
-        if self._held and (self._owes_heartbeat or self._listener.abandoned):
+        if self._held and self._owes_heartbeat:
             self._owes_heartbeat = False
             self._passing.append(self._frame_with(""))
         if self._passing:

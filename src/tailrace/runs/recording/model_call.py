@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from threading import get_ident
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 
@@ -42,6 +43,7 @@ class ModelCall:
         self.message_id = f"lc_run--{span_id}"
         self.spoke = False
         self.text_deltas: list[TextDelta] = []
+        self.thread = get_ident()
         self.abandoned = False
         self.mark: MarkedCall | None = None
         self._took_lane = False

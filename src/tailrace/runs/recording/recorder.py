@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import Iterable
 from threading import get_ident
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID, uuid4
 
 from langchain_core.messages import (
@@ -38,8 +38,6 @@ from tailrace.runs.recording.delegation import Delegation, Delegations
 from tailrace.runs.recording.model_call import ModelCall
 from tailrace.threads.messages import Writes, calls_sent_in, usage_of
 from tailrace.threads.unwritten import Unwritten
-
-T = TypeVar("T")
 
 
 class Recorder(lane.LaneHandler):
@@ -108,13 +106,17 @@ class Recorder(lane.LaneHandler):
 
     def announce(self, messages: Iterable[BaseMessage], place: Place) -> None:
         """Log the messages that have not been logged yet."""
+        repeats_state = False
         for message in messages:
             id = message.id = message.id or str(uuid4())
             if place.source is None and id in self._of_sub_agents:
                 self._pass_on(message, place)
             elif id in self._seen:
+                repeats_state = True
                 if id in self._logged_as or id in self.messages:
                     self._take_as_written(message, self._logged_as.get(id, id))
+            elif repeats_state and (earlier := self._writes.source_of(message, self.messages)):
+                self._take_as_written(message, earlier.id)
             elif echoed := self._unwritten.echoed_by(message, place.source):
                 self._take_as_written(message, echoed.id)
             else:
@@ -209,17 +211,9 @@ class Recorder(lane.LaneHandler):
         if span.get("parent_run_id") is None:
             self._abandoned = True
             for call in [*self._model_calls.values()]:
-                call.abandoned = True
+                call.abandoned = call.thread != self._loop_thread
 
     on_tool_error = on_retriever_end = on_retriever_error = on_chain_end
-
-    # A handler that has these two makes a model stream even when it is only invoked.
-
-    def tap_output_aiter(self, run_id: UUID, output: AsyncIterator[T]) -> AsyncIterator[T]:
-        return output
-
-    def tap_output_iter(self, run_id: UUID, output: Iterator[T]) -> Iterator[T]:
-        return output
 
     def _learn_from(self, state: object, place: Place) -> None:
         """A node's input shows what the transcript cannot.

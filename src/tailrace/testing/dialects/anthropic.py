@@ -23,6 +23,7 @@ from tailrace.testing.refusal import Refusal
 from tailrace.testing.replies import Fault, Reply
 from tailrace.testing.seen import Json, Seen, ToolCall, Turn
 
+_OUTPUT_FORMAT_BETA = "structured-outputs-2025-11-13"
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 _ERRORS = {
     400: ("invalid_request_error", "The request is not valid."),
@@ -75,7 +76,10 @@ class Anthropic(Dialect):
         if body["model"] not in catalog.ANTHROPIC:
             raise Refusal(f"model: {body['model']}", 404)
         self.model = catalog.ANTHROPIC[body["model"]]
-        rules.check_parameters(body, self.model)
+        parameters = dict(body)
+        if _OUTPUT_FORMAT_BETA in self.seen.headers.get("anthropic-beta", ""):
+            parameters.pop("output_format", None)
+        rules.check_parameters(parameters, self.model)
         rules.check_history(body, self._messages, self.model)
         binding = (body.get("thinking") or {}).get("block_binding") or {}
         if binding and _BINDING_BETA not in self.seen.headers.get("anthropic-beta", ""):
