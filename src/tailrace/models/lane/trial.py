@@ -48,7 +48,7 @@ async def try_lane() -> list[Trial]:
 
 async def _try_model(name: str, url: str) -> Trial:
     model_id, path, options = _MODELS[name]
-    address = {"azure_endpoint" if name == "AzureChatOpenAI" else "base_url": url + path}
+    address: Json = {"azure_endpoint" if name == "AzureChatOpenAI" else "base_url": url + path}
     witness = _Witness()
     try:
         model = init_chat_model(model_id, api_key="none", cache=False, **address, **options)
