@@ -29,14 +29,13 @@ logger = logging.getLogger(__name__)
 async def run_graph(
     agent: Agent, scope: RunScope, options: RunOptions, start: StartingPoint, recorder: Recorder
 ) -> None:
-    lane.current_run.set(recorder)
     wanted, wrapped = options.capture, agent.runnable is not None
     capture = Capture(recorder.emit, start.packer)
     spans = Spans(capture, scope.run_id, start.input, options, wrapped=wrapped)
     config = _config(scope, options, start)
     # LangChain shows a chain's chunks to the first handler that can take them.
-    handlers = [spans, recorder] if SPANS in wanted else [recorder]
-    config["callbacks"] = [*handlers, *lane.streaming_handlers()]
+    handlers = lane.enter_run(recorder)
+    config["callbacks"] = [spans, *handlers] if SPANS in wanted else handlers
     async with agent.context(scope) as context, agent.graph_for_run(config, context) as graph:
         results = Results(capture, wanted, graph, wrapped=wrapped)
         # With nothing to wait for in the middle of a step, LangGraph runs it without new tasks.

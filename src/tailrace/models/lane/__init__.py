@@ -9,20 +9,18 @@ message as ever from a handful of frames.
     stream.py     filters the reply
     dialects.py   says which frames of each API are plain deltas
     pool.py       sends the request, if the user did not configure the client
+    middleware.py spares middleware its trips to a thread
+    trial.py      tries all this, for `tailrace check`
 """
 
 from functools import cache
 
-from tailrace.models.lane import calls, clients
-from tailrace.models.lane.calls import (
-    LaneHandler,
-    MarkedCall,
-    claim,
-    current_run,
-    streaming_handlers,
-)
+from langchain_core.callbacks import BaseCallbackHandler
 
-__all__ = ["LaneHandler", "MarkedCall", "claim", "current_run", "install", "streaming_handlers"]
+from tailrace.models.lane import calls, clients, middleware
+from tailrace.models.lane.calls import LaneHandler, MarkedCall, claim, current_run
+
+__all__ = ["LaneHandler", "MarkedCall", "claim", "current_run", "enter_run", "install"]
 
 
 @cache
@@ -30,3 +28,12 @@ def install() -> None:
     """Instrument LangChain's chat models and httpx. Outside a run, both pass straight through."""
     calls.instrument()
     clients.instrument()
+
+
+def enter_run(recorder: LaneHandler) -> list[BaseCallbackHandler]:
+    """Make the current task a run's, and return the callback handlers that its graph needs."""
+    current_run.set(recorder)
+    if not calls.is_instrumented:
+        return [recorder, calls.STREAMING]
+    middleware.keep_on_the_loop()
+    return [recorder]

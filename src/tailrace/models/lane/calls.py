@@ -90,27 +90,22 @@ class MarkedCall:
 
 current_run: ContextVar[LaneHandler | None] = ContextVar("current_run", default=None)
 current_call: ContextVar[MarkedCall | None] = ContextVar("current_call", default=None)
-_STREAMING = _Streaming()
-_is_instrumented = False
-
-
-def streaming_handlers() -> list[BaseCallbackHandler]:
-    """The handlers that a run needs for its models to stream. On the lane, each call gets them."""
-    return [] if _is_instrumented else [_STREAMING]
+STREAMING = _Streaming()
+is_instrumented = False
 
 
 def claim(listener: Listener) -> MarkedCall:
     """Give the deltas of the model call that is starting to `listener`, if it takes the lane."""
     call = current_call.get()
     if call is None or call.claimed:
-        return MarkedCall("read_by_node" if _is_instrumented else "turned_off")
+        return MarkedCall("read_by_node" if is_instrumented else "turned_off")
     call.listener = listener
     call.claimed = call.lane != "batch"
     return call
 
 
 def instrument() -> None:
-    global _is_instrumented
+    global is_instrumented
     generate, agenerate = BaseChatModel.generate, BaseChatModel.agenerate
 
     @wraps(generate)
@@ -133,7 +128,7 @@ def instrument() -> None:
 
     BaseChatModel.generate = marking_generate  # type: ignore[method-assign, assignment]
     BaseChatModel.agenerate = marking_agenerate  # type: ignore[method-assign, assignment]
-    _is_instrumented = True
+    is_instrumented = True
 
 
 def _is_in_a_run(callbacks: Callbacks) -> bool:
@@ -143,9 +138,9 @@ def _is_in_a_run(callbacks: Callbacks) -> bool:
 
 def _streaming(callbacks: Callbacks) -> Callbacks:
     if not isinstance(callbacks, BaseCallbackManager):
-        return [*(callbacks or ()), _STREAMING]
+        return [*(callbacks or ()), STREAMING]
     manager = callbacks.copy()
-    manager.add_handler(_STREAMING, inherit=False)
+    manager.add_handler(STREAMING, inherit=False)
     return manager
 
 
