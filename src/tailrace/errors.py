@@ -113,3 +113,12 @@ def describe_mistakes(mistakes: Iterable[Mapping[str, Any]]) -> str:
         return f"`{where[:200]}`: {cause}." if where else f"{cause}."
 
     return " ".join(dict.fromkeys(map(describe, islice(mistakes, MAX_MISTAKES))))
+
+
+def no_such_thread(thread_id: str) -> NotFound:
+    """Also for a thread that is out of the caller's reach, so that the two look the same."""
+    return NotFound(f"There is no conversation with the id {thread_id!r}.")
+
+
+def no_such_run(run_id: str) -> NotFound:
+    return NotFound(f"There is no run with the id {run_id!r}.")

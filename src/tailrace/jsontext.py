@@ -4,7 +4,7 @@ import dataclasses
 import math
 import re
 from base64 import b64encode
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -83,3 +83,11 @@ def contains(whole: Any, part: Any) -> bool:
     if isinstance(part, list):
         return isinstance(whole, list) and all(any(contains(w, p) for w in whole) for p in part)
     return bool(whole == part) and isinstance(whole, bool) == isinstance(part, bool)
+
+
+def levels(data: object) -> Iterator[list[Any]]:
+    """The lists and objects at each depth."""
+    values: Any = [data]
+    while level := [value for value in values if isinstance(value, (dict, list))]:
+        yield level
+        values = (v for each in level for v in (each.values() if isinstance(each, dict) else each))

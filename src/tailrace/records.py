@@ -186,7 +186,6 @@ class Tally(NamedTuple):
 class ThreadQuery:
     """A thread's status is `running` if any of its runs is live, and else that of the last."""
 
-    owner: str
     agents: Collection[str] = ()  # its agent must be each of these
     ids: Sequence[str] | None = None
     metadata: Json = field(default_factory=dict)

@@ -7,7 +7,7 @@ import pytest
 from tailrace import Settings
 from tailrace.db import open_database
 from tailrace.db.tables import threads, usage
-from tailrace.records import Thread, ThreadKey
+from tailrace.records import UNFILTERED, Thread, ThreadKey
 from tests.console.seeding import MODELS, finished_run, seed
 
 HOUR = 3600
@@ -43,7 +43,7 @@ async def test_models_titles_and_attempts(database):
     await database.write(seed, runs)
     thread = ThreadKey("default", "seeded-1")
     await database.write(threads.create, Thread(**thread.columns, title="Tides"))
-    assert await database.read(usage.recent_models, {"agent": None}) == MODELS[:2]
+    assert await database.read(usage.recent_models, UNFILTERED) == MODELS[:2]
     assert await database.read(usage.titles, ["seeded-1", "seeded-2"]) == {"seeded-1": "Tides"}
     assert await database.read(usage.attempts, thread, 1) == runs[:1]
     assert await database.read(usage.attempts, thread, 2) == []

@@ -20,8 +20,8 @@ from tailrace.cli.logs import configure_logging
 from tailrace.cli.processes import BACKLOG
 from tailrace.config import Settings
 from tailrace.errors import ConfigError
-from tailrace.http.protocol import Server
 from tailrace.web.app import create_app
+from tailrace.web.server import Server
 
 CLOSING_SECONDS = 3
 

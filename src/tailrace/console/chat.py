@@ -8,33 +8,38 @@ from urllib.parse import quote
 
 from fastapi import APIRouter, Query, Request, Response
 
+from tailrace.access.principal import Principal
 from tailrace.agents.agent import Agent
-from tailrace.console import transcript
-from tailrace.console.messages import files_in, sub_agents_of
+from tailrace.console.messages import files_in
 from tailrace.console.pages import HEADERS, page
-from tailrace.console.transcript import Exchange
-from tailrace.db import Database
-from tailrace.db.tables import text_search, threads
-from tailrace.errors import ModelError
-from tailrace.http.caller import Caller
+from tailrace.console.transcript import Exchange, exchanges_in
+from tailrace.errors import ModelError, NotFound
+from tailrace.http.auth import principal_of
+from tailrace.http.downloads import file_response
 from tailrace.http.headers import KEY_HEADERS
-from tailrace.http.protocol import Server
-from tailrace.http.uploads import file_response
 from tailrace.models.catalog import PROVIDERS
 from tailrace.records import Thread
 from tailrace.runs.request import RunOptions, new_id
+from tailrace.services import Services
 
 TURNS_SHOWN = 40
 THREADS_SHOWN = 60
-THREADS_PER_READ = 50  # so that a search does not keep a connection from runs for long
 Number = Annotated[int, Query(ge=0, lt=2**31)]
 
 
-def add_routes(router: APIRouter, server: Server) -> None:
-    database = server.database
+def add_routes(router: APIRouter, services: Services) -> None:
+    async def exchanges_of(principal: Principal, thread: Thread) -> list[Exchange]:
+        return exchanges_in(await services.threads.transcript(principal, thread))
 
-    async def conversations(caller: Caller, search: str = "", offset: int = 0) -> dict[str, Any]:
-        found = await _newest(database, caller, search.strip(), offset, THREADS_SHOWN + 1)
+    async def conversations(
+        principal: Principal, search: str = "", offset: int = 0
+    ) -> dict[str, Any]:
+        limit = THREADS_SHOWN + 1
+        if text := search.strip():
+            found = await services.threads.saying(principal, text, limit=limit, offset=offset)
+        else:
+            counted = await services.threads.newest(principal, limit=limit, offset=offset)
+            found = [thread for thread, _ in counted]
         more = offset + THREADS_SHOWN if len(found) > THREADS_SHOWN else None
         listed = found[:THREADS_SHOWN]
         return {"conversations": listed, "search": search, "offset": offset, "more": more}
@@ -43,12 +48,14 @@ def add_routes(router: APIRouter, server: Server) -> None:
     async def chat(
         request: Request, thread: str = "", agent: str = "", whole: bool = False
     ) -> Response:
-        caller = Caller.trusted(request)
-        opened = await server.thread_for(caller, thread) if thread else None
-        exchanges = await database.read(transcript.load, opened.key) if opened else []
+        principal = principal_of(request)
+        opened = await services.threads.get(principal, thread) if thread else None
+        exchanges = await exchanges_of(principal, opened) if opened else []
         name = (opened and opened.agent) or agent or None
-        retired = opened is not None and name is not None and name not in server.agents.by_name
-        picked = caller.pick_agent(server.agents, None if retired else name)
+        retired = (
+            opened is not None and name is not None and not services.assistants.is_served(name)
+        )
+        picked = await services.assistants.get(principal, None if retired else name)
         return await page(
             request,
             "chat.html",
@@ -58,65 +65,54 @@ def add_routes(router: APIRouter, server: Server) -> None:
             earlier=0 if whole else max(len(exchanges) - TURNS_SHOWN, 0),
             retired=retired,
             agent=picked,
-            agents=[a for a in server.agents.by_name.values() if caller.may_use(a.name)],
-            sub_agents=sub_agents_of(server),
+            agents=await services.assistants.search(principal),
+            sub_agents=services.assistants.sub_agent_names,
             files_in=files_in,
-            **_choices(server, picked, exchanges),
-            **await conversations(caller),
+            **_choices(services, picked, exchanges),
+            **await conversations(principal),
         )
 
     @router.get("/console/conversations")
     async def conversation_list(
         request: Request, search: str = "", offset: Number = 0, thread: str = ""
     ) -> Response:
-        listed = await conversations(Caller.trusted(request), search, offset)
+        listed = await conversations(principal_of(request), search, offset)
         return await page(request, "conversations.html", thread_id=thread, **listed)
 
     @router.get("/console/runs/{run_id}/turn")
     async def turn(request: Request, run_id: str) -> Response:
-        """As it stands now: a later run may have taken it over."""
-        caller = Caller.trusted(request)
-        run = await server.run_for(caller, run_id)
-        thread = await server.thread_for(caller, run.thread_id)
-        exchange = await database.read(transcript.load_one, thread.key, run.turn)
-        context: dict[str, Any] = {"sub_agents": sub_agents_of(server), "files_in": files_in}
-        return await page(request, "turn.html", exchange=exchange, **context)
+        """The run's turn as it stands now: a later run may have taken it over."""
+        principal = principal_of(request)
+        run = await services.runs.get(principal, run_id)
+        thread = await services.threads.get(principal, run.thread_id)
+        found = exchanges_in(await services.threads.transcript(principal, thread, run.turn))
+        if not found:
+            raise NotFound("The message was withdrawn before it was answered.")
+        context: dict[str, Any] = {
+            "sub_agents": services.assistants.sub_agent_names,
+            "files_in": files_in,
+        }
+        return await page(request, "turn.html", exchange=found[-1], **context)
 
     @router.get("/console/files/{file_id}")
     async def attachment(request: Request, file_id: str) -> Response:
-        return await file_response(server, Caller.trusted(request).owner, file_id)
+        file, data = await services.files.content(principal_of(request), file_id)
+        return file_response(file, data)
 
     @router.get("/console/export")
     async def export(request: Request, thread: str) -> Response:
-        opened = await server.thread_for(Caller.trusted(request), thread)
+        principal = principal_of(request)
+        opened = await services.threads.get(principal, thread)
         title = opened.title or "Conversation"
-        text = "\n\n".join(_as_markdown(title, await database.read(transcript.load, opened.key)))
+        text = "\n\n".join(_as_markdown(title, await exchanges_of(principal, opened)))
         name = quote("-".join(re.findall(r"\w+", title))[:60] or "conversation")
         headers = HEADERS | {"Content-Disposition": f"attachment; filename*=UTF-8''{name}.md"}
         return Response(text + "\n", 200, headers, "text/markdown")
 
 
-async def _newest(
-    database: Database, caller: Caller, search: str, offset: int, limit: int
-) -> list[Thread]:
-    """A search reads no further back than it must to fill the page."""
-    window = {} if search else {"offset": offset, "limit": limit}
-    counted = await database.read(threads.newest, caller.owner, agent=caller.agent, **window)
-    listed = [thread for thread, _ in counted]
-    if not search:
-        return listed
-    found: list[Thread] = []
-    for start in range(0, len(listed), THREADS_PER_READ):
-        some = listed[start : start + THREADS_PER_READ]
-        found += await database.read(text_search.saying, some, search)
-        if len(found) >= offset + limit:
-            break
-    return found[offset : offset + limit]
-
-
-def _choices(server: Server, agent: Agent, exchanges: list[Exchange]) -> dict[str, Any]:
+def _choices(services: Services, agent: Agent, exchanges: list[Exchange]) -> dict[str, Any]:
     """What the composer offers. A conversation goes on with the model and mode that it had."""
-    settings, run = server.settings, exchanges[-1].run if exchanges else None
+    settings, run = services.settings, exchanges[-1].run if exchanges else None
     models: dict[str, None] = {}
     with suppress(ModelError):
         models = dict.fromkeys(map(str, agent.listed_models()))

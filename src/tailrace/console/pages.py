@@ -48,8 +48,8 @@ async def page(request: Request, template: str, *, status: int = 200, **context:
         given = urlencode({name: v for name, v in query.items() if v not in (None, "")})
         return f"{root}{path}?{given}" if given else root + path
 
-    caller = request.scope.get("tailrace.caller")
-    html = await asyncio.to_thread(render, template, url=url, viewer=caller, **context)
+    principal = request.scope.get("tailrace.principal")
+    html = await asyncio.to_thread(render, template, url=url, viewer=principal, **context)
     return HTMLResponse(well_formed(html), status, HEADERS)
 
 

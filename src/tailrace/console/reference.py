@@ -9,8 +9,9 @@ from fastapi import APIRouter, Request, Response
 
 from tailrace.console.formats import indented
 from tailrace.console.pages import page
-from tailrace.http.protocol import Server
+from tailrace.http.auth import principal_of
 from tailrace.jsontext import Json
+from tailrace.services import Services
 
 _LIMITS = {
     "minimum": "at least {}",
@@ -84,8 +85,9 @@ class Reference:
             yield str(schema.get("format") or schema.get("type") or "any")
 
 
-def add_routes(router: APIRouter, server: Server) -> None:
+def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/docs")
     async def docs(request: Request) -> Response:
+        await services.server.require(principal_of(request), "read")
         document = await asyncio.to_thread(request.app.openapi)
         return await page(request, "reference.html", reference=Reference(document))

@@ -6,18 +6,15 @@ from typing import Annotated, Literal, get_args
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field
-from sqlalchemy import Connection
 
+from tailrace.access.principal import Principal
 from tailrace.console import snippets, timeline
-from tailrace.console.messages import sub_agents_of
 from tailrace.console.pages import base_url, page
-from tailrace.db.checkpoints.unpacker import load_value
-from tailrace.db.tables import logs, runs, usage
-from tailrace.events import Event, Outcome
-from tailrace.http.caller import Caller
-from tailrace.http.protocol import Server
+from tailrace.events import Outcome
+from tailrace.http.auth import principal_of
 from tailrace.jsontext import Json
-from tailrace.records import Run, Status
+from tailrace.records import Status
+from tailrace.services import Services
 
 RUNS_SHOWN = 50
 STATUSES = ("running", "queued", *get_args(Outcome))
@@ -30,10 +27,10 @@ class Scope(BaseModel):
     model: str = ""
     owner: str = ""
 
-    def columns(self, caller: Caller) -> dict[str, str | None]:
+    def columns(self, principal: Principal) -> dict[str, str | None]:
         return {
-            "owner": (self.owner or None) if caller.admin else caller.owner,
-            "agent": caller.agent or self.agent or None,
+            "owner": (self.owner or None) if principal.is_admin else None,
+            "agent": self.agent or None,
             "model": self.model or None,
         }
 
@@ -51,63 +48,55 @@ class Filters(Scope):
         return tag | ({"user_id": self.user.strip()} if self.user.strip() else {})
 
 
-async def filter_choices(server: Server, caller: Caller) -> Json:
+async def filter_choices(services: Services, principal: Principal) -> Json:
     return {
-        "agents": [name for name in server.agents.by_name if caller.may_use(name)],
-        "models": await server.database.read(usage.recent_models, Scope().columns(caller)),
+        "agents": [agent.name for agent in await services.assistants.search(principal)],
+        "models": await services.reports.recent_models(principal),
     }
 
 
-def add_routes(router: APIRouter, server: Server) -> None:
-    database = server.database
-
+def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/console/runs")
     async def run_list(request: Request, filters: Annotated[Filters, Query()]) -> Response:
-        caller = Caller.trusted(request)
-        columns = filters.columns(caller) | {"status": filters.status or None}
-        found = await database.read(
-            runs.search, columns, filters.labels(), before=filters.before, limit=RUNS_SHOWN + 1
+        principal = principal_of(request)
+        columns = filters.columns(principal) | {"status": filters.status or None}
+        found = await services.runs.search(
+            principal, columns, filters.labels(), before=filters.before, limit=RUNS_SHOWN + 1
         )
         return await page(
             request,
             "runs.html",
             runs=found[:RUNS_SHOWN],
             has_older=len(found) > RUNS_SHOWN,
-            titles=await database.read(usage.titles, [run.id for run in found]),
+            titles=await services.reports.titles(principal, found),
             filters=filters,
             query=filters.model_dump(exclude={"before"}),
             statuses=STATUSES,
-            **await filter_choices(server, caller),
+            **await filter_choices(services, principal),
         )
 
     @router.get("/console/runs/{run_id}")
     async def run_page(request: Request, run_id: str) -> Response:
-        caller = Caller.trusted(request)
-        run = await server.run_for(caller, run_id)
-        attempts, input, events = await database.read(_details, run)
-        if execution := server.engine.live.get(run.id):
-            events = execution.log.events.copy()
-        titles = await database.read(usage.titles, [run.id])
-        first, agent = attempts[0] if attempts else run, server.agents.by_name.get(run.agent)
-        chats = agent is None or agent.chats
+        principal = principal_of(request)
+        run = await services.runs.get(principal, run_id)
+        attempts, input, events = await services.reports.details(principal, run)
+        titles = await services.reports.titles(principal, [run])
+        first = attempts[0] if attempts else run
+        chats = True
+        if services.assistants.is_served(run.agent):
+            chats = (await services.assistants.get(principal, run.agent)).chats
         return await page(
             request,
             "run.html",
             run=run,
             title=titles.get(run.id),
-            can_open=run.id in titles and run.owner == caller.owner,
+            can_open=run.id in titles and run.owner == principal.owner,
             attempts=attempts,
-            spans=await asyncio.to_thread(timeline.spans, events, sub_agents_of(server)),
+            spans=await asyncio.to_thread(
+                timeline.spans, events, services.assistants.sub_agent_names
+            ),
             until=run.finished_at or time.time(),
             curl=snippets.of_run(
-                first, input, base_url(request), token=caller.has_token, chats=chats
+                first, input, base_url(request), token=principal.has_token, chats=chats
             ),
         )
-
-
-def _details(connection: Connection, run: Run) -> tuple[list[Run], object, list[Event]]:
-    """The runs of its turn, what the first of them was asked, and its own log."""
-    attempts = usage.attempts(connection, run.thread, run.turn)
-    stored = attempts[0].input if attempts else b""
-    input = load_value(connection, run.thread, stored) if stored else None
-    return attempts, input, logs.read(connection, run, whole=True)

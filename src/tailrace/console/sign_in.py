@@ -12,14 +12,13 @@ from tailrace.http.auth import COOKIE, is_first_party
 from tailrace.http.bodies import HEALTHY, json_response
 from tailrace.http.errors import status_of
 from tailrace.http.gate import CONSOLE, SIGN_IN
-from tailrace.http.protocol import Server
+from tailrace.services import Services
 
 COOKIE_SECONDS = 30 * 24 * 3600
 _OUR_PAGE = re.compile(r"(/console(/[\w-]+)*|/docs)(\?[!-~]*)?", re.ASCII)
-_SHARED = "This token may only run its agent. Sign in with one made with --owner or --admin."
 
 
-def add_routes(router: APIRouter, server: Server) -> None:
+def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/")
     async def home(request: Request) -> Response:
         if not is_browser(request):
@@ -36,8 +35,8 @@ def add_routes(router: APIRouter, server: Server) -> None:
     ) -> Response:
         _refuse_other_sites(request)
         try:
-            if (await server.auth.caller_for_token(token)).shared:
-                raise Forbidden(_SHARED)
+            principal = await services.tokens.authenticate(token)
+            await services.server.require(principal, "open_console")
         except (Unauthorized, Forbidden, RateLimited) as error:
             status = status_of(error)
             return await page(request, "sign_in.html", status=status, next=next, problem=error)
@@ -48,7 +47,8 @@ def add_routes(router: APIRouter, server: Server) -> None:
     @router.post("/console/sign-out")
     async def sign_out(request: Request) -> Response:
         _refuse_other_sites(request)
-        _set_cookie(request, response := _go_to(request, SIGN_IN), "", 0)
+        response = _go_to(request, SIGN_IN)
+        _set_cookie(request, response, "", 0)
         return response
 
 

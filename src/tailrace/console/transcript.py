@@ -5,12 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
-from sqlalchemy import Connection
 
 from tailrace.console.cards import Card
-from tailrace.db.tables import turns, usage
-from tailrace.errors import NotFound
-from tailrace.records import Run, ThreadKey, Turn
+from tailrace.records import Run, Turn
 from tailrace.threads.messages import reasoning_of
 
 Part = tuple[Literal["prose", "reasoning"], str] | tuple[Literal["card"], Card]
@@ -33,7 +30,7 @@ class Exchange:
         return "\n\n".join(filter(None, said))
 
     def parts(self, sub_agents: Collection[str]) -> list[Part]:
-        """Without what a live run's stream will bring, and the calls that an approval shows."""
+        """The answer, less what a live run's stream will bring and what an approval shows."""
         run = self.run
         if run and run.live and run.kind.repeats_input:  # a retry tells the turn from its start
             return []
@@ -45,21 +42,14 @@ class Exchange:
         ]
 
 
-def load(connection: Connection, thread: ThreadKey) -> list[Exchange]:
-    last_runs = {run.turn: run for run in usage.attempts(connection, thread)}
+def exchanges_in(transcript: list[tuple[Turn, Run | None]]) -> list[Exchange]:
+    """Of a turn's several exchanges, only the last was answered by its run."""
     exchanges = []
-    for turn in turns.transcript(connection, thread):
+    for turn, run in transcript:
         *brought, last = turn.exchanges()
         exchanges += [Exchange(each, None) for each in brought]
-        exchanges.append(Exchange(last, last_runs.get(turn.number)))
+        exchanges.append(Exchange(last, run))
     return exchanges
-
-
-def load_one(connection: Connection, thread: ThreadKey, number: int) -> Exchange:
-    if (turn := turns.find(connection, thread, number)) is None:
-        raise NotFound("The message was withdrawn before it was answered.")
-    attempts = usage.attempts(connection, thread, turn.number)
-    return Exchange(turn.exchanges()[-1], attempts[-1] if attempts else None)
 
 
 def _parts(messages: list[BaseMessage], sub_agents: Collection[str]) -> Iterator[Part]:

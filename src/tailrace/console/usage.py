@@ -14,10 +14,9 @@ from tailrace.console import formats
 from tailrace.console.charts import Chart, Series
 from tailrace.console.pages import page
 from tailrace.console.runs import Scope, filter_choices
-from tailrace.db.tables import usage
-from tailrace.http.caller import Caller
-from tailrace.http.protocol import Server
+from tailrace.http.auth import principal_of
 from tailrace.records import Tally
+from tailrace.services import Services
 
 K = TypeVar("K")
 MAX_SERIES = 6
@@ -83,16 +82,16 @@ class Total:
         return _seconds_at(self.first_tokens, percentile)
 
 
-def add_routes(router: APIRouter, server: Server) -> None:
+def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/console/usage")
     async def usage_page(request: Request, choice: Annotated[Choice, Query()]) -> Response:
-        caller, window = Caller.trusted(request), WINDOWS[choice.window]
+        principal, window = principal_of(request), WINDOWS[choice.window]
         since = (int(time.time()) // window.period + 1 - window.periods) * window.period
-        tallies = await server.database.read(
-            usage.tally, choice.columns(caller), since=since, period=window.period
+        tallies = await services.reports.tally(
+            principal, choice.columns(principal), since=since, period=window.period
         )
         report = await asyncio.to_thread(_report, tallies, window, since, choice.by)
-        choices = await filter_choices(server, caller)
+        choices = await filter_choices(services, principal)
         return await page(
             request, "usage.html", filters=choice, windows=WINDOWS, **report, **choices
         )

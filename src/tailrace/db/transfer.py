@@ -11,7 +11,7 @@ from tailrace.db import schema
 from tailrace.db.database import Database
 from tailrace.db.schema import runs, threads
 from tailrace.db.statements import insert_if_absent
-from tailrace.db.tables import file_usage
+from tailrace.db.tables import files
 
 THREADS_PER_COMMIT = 50
 ROWS_PER_STATEMENT = 200
@@ -41,7 +41,7 @@ def copy_all(
             with target.transaction(write=True, long=True) as writing:
                 _copy(reading, writing, table, _of_owner(table, owner))
                 if table is schema.files:
-                    file_usage.recount(writing)
+                    files.recount_usage(writing)
         for batch_owner, ids in _batches(keys):
             with target.transaction(write=True, long=True) as writing:
                 _copy_threads(reading, writing, batch_owner, ids, copied)

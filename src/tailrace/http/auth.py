@@ -1,20 +1,18 @@
 """Decides who a request is from."""
 
-import hmac
-import math
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from fastapi import Request
+from starlette.types import Scope
 
+from tailrace.access.principal import LOCAL, Principal
+from tailrace.access.token_watch import Listener, TokenWatch
 from tailrace.config import Settings
-from tailrace.db import Database
-from tailrace.db.tables import tokens
-from tailrace.errors import RateLimited, Unauthorized
+from tailrace.errors import Unauthorized
 from tailrace.http.bodies import route_path
-from tailrace.http.caller import Caller
-from tailrace.http.token_watch import TokenWatch, refusal_of
+from tailrace.services import Services
 
 COOKIE = "tailrace_token"
 ALWAYS_NEEDS_TOKEN = "/v3/"
@@ -30,66 +28,50 @@ def is_loopback(host: str | None) -> bool:
     return False
 
 
-class Auth:
-    def __init__(self, settings: Settings, database: Database) -> None:
-        self._database = database
-        self.token_watch = TokenWatch(database)
-        self._admin_token = settings.token.get_secret_value() if settings.token else None
-        self.open_locally = is_loopback(settings.host) and not (
-            settings.token or settings.require_token
-        )
+def is_open_locally(settings: Settings) -> bool:
+    """Whether a caller on this machine needs no token."""
+    return is_loopback(settings.host) and not (settings.token or settings.require_token)
 
-    async def identify(self, request: Request) -> Caller:
+
+def principal_of(request: Request) -> Principal:
+    """Who the gate found the request to be from."""
+    principal: Principal = request.scope["tailrace.principal"]
+    return principal
+
+
+def on_token_lapse(scope: Scope, listener: Listener) -> AbstractContextManager[None]:
+    """Within this, `listener` is called if the request's token stops being valid."""
+    if token_id := scope["tailrace.principal"].token_id:
+        watch: TokenWatch = scope["tailrace.token_watch"]
+        return watch.listening(token_id, listener)
+    return nullcontext()
+
+
+class Authenticator:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._open_locally = is_open_locally(services.settings)
+
+    async def authenticate(self, request: Request) -> Principal:
+        tokens = self._services.tokens
         sent = _keys_in(request)
-        if token := next(filter(self._could_be_token, sent), None):
-            return await self.caller_for_token(token)
+        if token := next(filter(tokens.could_be_token, sent), None):
+            return await tokens.authenticate(token)
         if (cookie := request.cookies.get(COOKIE)) and not sent and is_first_party(request):
             # Cookies ignore the port, so this one may be from another server on the host.
             with suppress(Unauthorized):
-                return await self.caller_for_token(cookie)
+                return await tokens.authenticate(cookie)
         if self._needs_no_token(request):
-            return Caller()
+            return LOCAL
         raise Unauthorized(
             f"{'The token is not valid' if sent else 'This request needs a token'}. Make one with "
             "`tailrace token create`, and send it as `Authorization: Bearer TOKEN`."
         )
 
-    async def caller_for_token(self, text: str) -> Caller:
-        """Asks the database every time, so that a revocation holds at once on every server."""
-        text = text.strip()
-        if self._is_admin_token(text):
-            return Caller(admin=True, has_token=True)
-        token = await self._database.read(tokens.find, text)
-        if token is None:
-            raise Unauthorized(
-                "The token is not valid on this server. Make it with the server's own --data or "
-                "--database."
-            )
-        if token.status != "active":
-            raise refusal_of(token)
-        if limit := token.requests_per_minute:
-            await self._spend(token.id, limit)
-        return Caller.holding(token)
-
-    async def _spend(self, token_id: str, per_minute: int) -> None:
-        # A flood of refused requests only reads, so it does not hold up everyone's writes.
-        wait = await self._database.read(tokens.wait_for_request, token_id, per_minute)
-        if wait := wait or await self._database.write(tokens.spend_request, token_id, per_minute):
-            raise RateLimited(
-                f"This token may make {per_minute} requests a minute. "
-                f"Try again in {math.ceil(wait)} s.",
-                retry_after=wait,
-            )
-
-    def _could_be_token(self, key: str) -> bool:
-        return key.startswith(tokens.PREFIX) or self._is_admin_token(key)
-
-    def _is_admin_token(self, key: str) -> bool:
-        own = self._admin_token
-        return own is not None and hmac.compare_digest(key.encode(errors="replace"), own.encode())
-
     def _needs_no_token(self, request: Request) -> bool:
-        is_open = self.open_locally and not route_path(request.scope).startswith(ALWAYS_NEEDS_TOKEN)
+        is_open = self._open_locally and not route_path(request.scope).startswith(
+            ALWAYS_NEEDS_TOKEN
+        )
         return is_open and _is_local(request)
 
 
@@ -101,7 +83,7 @@ def _keys_in(request: Request) -> list[str]:
 
 
 def is_first_party(request: Request) -> bool:
-    """From one of this server's own pages, or a visit to one.
+    """Whether a request is from one of this server's own pages, or is a visit to one.
 
     SameSite=Strict is not enough: a page on another port or subdomain is of the same site.
     """
@@ -115,7 +97,7 @@ def is_first_party(request: Request) -> bool:
 
 
 def _is_local(request: Request) -> bool:
-    """From this machine, and neither through a proxy nor on behalf of another site's page."""
+    """Whether a request is from this machine, with no proxy and for no other site's page."""
     headers = request.headers
     if any(name in headers for name in _FORWARDING_HEADERS):
         return False

@@ -1,6 +1,5 @@
 """Small pieces for reading requests and writing replies."""
 
-from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Annotated, Any, Self
 
@@ -17,14 +16,13 @@ from pydantic import (
 from starlette.types import Scope
 
 from tailrace.errors import TooLarge
-from tailrace.jsontext import Json, dumps, plain
+from tailrace.jsontext import Json, dumps, levels, plain
+from tailrace.runs.request import check_metadata
 
 MAX_DEPTH = 100  # LangGraph's serializer gives up at about 250
 MAX_MESSAGES = 10_000
 MAX_ARGUMENT_VALUES = 200_000
 MAX_NAMES = 1000  # in a list of nodes, filters or fields
-MAX_METADATA_BYTES = 65_536
-MAX_METADATA_ENTRIES = 1000  # each is a row of an index
 TOO_DEEP = f"The JSON is nested over {MAX_DEPTH} levels deep"
 
 _inside_a_body = ContextVar("inside_a_body", default=False)
@@ -45,7 +43,7 @@ class Body(BaseModel):
             return validate(data)
         if is_too_deep(data):
             raise ValueError(TOO_DEEP)
-        _check_messages([each for level in _levels(data) for each in level if type(each) is dict])
+        _check_messages([each for level in levels(data) for each in level if type(each) is dict])
         token = _inside_a_body.set(True)
         try:
             return validate(plain(data))
@@ -54,25 +52,7 @@ class Body(BaseModel):
 
 
 def is_too_deep(data: object) -> bool:
-    return any(depth > MAX_DEPTH for depth, _ in enumerate(_levels(data), 1))
-
-
-def _levels(data: object) -> Iterator[list[Any]]:
-    """The lists and objects at each depth."""
-    values: Any = [data]
-    while level := [value for value in values if isinstance(value, (dict, list))]:
-        yield level
-        values = (v for each in level for v in (each.values() if isinstance(each, dict) else each))
-
-
-def check_metadata(metadata: Json) -> Json:
-    entries = sum(len(each) for level in _levels(metadata) for each in level)
-    if entries > MAX_METADATA_ENTRIES or len(dumps(metadata)) > MAX_METADATA_BYTES:
-        raise TooLarge(
-            f"Metadata may have {MAX_METADATA_ENTRIES:,} entries, nested ones included, "
-            f"and {MAX_METADATA_BYTES:,} bytes. Send larger data in the input."
-        )
-    return metadata
+    return any(depth > MAX_DEPTH for depth, _ in enumerate(levels(data), 1))
 
 
 def _check_messages(objects: list[Json]) -> None:

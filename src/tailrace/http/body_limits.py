@@ -18,7 +18,7 @@ NOT_UTF_8 = "The body is not UTF-8 text. Send JSON in UTF-8."
 
 
 def has_large_body(request: Request) -> bool:
-    """Once it has been read: whether work on all of it would hold up other users."""
+    """Whether work on all of the body, which has been read, would hold up other users."""
     body: LimitedBody = request.scope["tailrace.body"]
     return body.is_large
 
@@ -46,10 +46,12 @@ class ValueCounter:
             text = text.replace(b"\\\\", b"").replace(b'\\"', b"")
         self._escape = b"\\" if text.endswith(b"\\") else b""
         pieces = text.split(b'"')
-        outside = b"".join(pieces[self._in_string :: 2])
+        first_outside = 1 if self._in_string else 0
+        outside = b"".join(pieces[first_outside::2])
         self._bare += len(outside.translate(None, b" \t\r\n"))
         self._marks += outside.count(b",") + outside.count(b"[") + outside.count(b"{")
-        self._in_string ^= len(pieces) % 2 == 0
+        if len(pieces) % 2 == 0:  # an odd number of quotes
+            self._in_string = not self._in_string
 
 
 @dataclass

@@ -2,13 +2,12 @@
 
 import re
 from base64 import b64decode
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from urllib.parse import unquote_to_bytes
 
 from tailrace.errors import Unprocessable
 from tailrace.jsontext import Json, squashed
+from tailrace.services.attachments import Enclosed, FilePart, Linked, Uploaded
 
 _TEXT_TYPES = ("text", "input_text")
 _FILE_TYPES = (
@@ -20,27 +19,7 @@ _SLICE = 2**18
 _NESTED = ("source", "file", "image_url", "input_audio")
 
 
-@dataclass(frozen=True)
-class Uploaded:
-    file_id: str
-
-
-@dataclass(frozen=True)
-class Linked:
-    url: str
-    name: str = ""
-
-
-@dataclass(frozen=True)
-class Enclosed:
-    """A file inside the request. Decoding it is left for a thread, since it may be large."""
-
-    payload: str
-    decode: Callable[[str], bytes]
-    name: str = ""
-
-
-Part = str | Uploaded | Linked | Enclosed
+Part = str | FilePart
 
 
 def parse_parts(content: object, where: str) -> list[Part]:
@@ -72,7 +51,7 @@ def _part(part: object, where: str) -> Part:
     )
 
 
-def _file(part: Json, where: str) -> Uploaded | Linked | Enclosed:
+def _file(part: Json, where: str) -> FilePart:
     fields = next((part | part[key] for key in _NESTED if isinstance(part.get(key), dict)), part)
 
     def first(*names: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import Request, Response
 
 from tailrace.errors import Unauthorized
-from tailrace.http.token_watch import on_token_lapse
+from tailrace.http.auth import on_token_lapse
 
 CLIENT_LEFT = 499
 

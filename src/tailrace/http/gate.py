@@ -6,15 +6,17 @@ from urllib.parse import urlencode
 from fastapi import Request, Response
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import RedirectResponse
+from starlette.status import WS_1008_POLICY_VIOLATION
 from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocketClose
 
-from tailrace.config import Settings
 from tailrace.errors import TailraceError, Unauthorized
-from tailrace.http.auth import Auth
+from tailrace.http.auth import Authenticator
 from tailrace.http.bodies import route_path
 from tailrace.http.body_limits import Budget, LimitedBody
 from tailrace.http.errors import ErrorResponder
 from tailrace.pacing import Turnstile
+from tailrace.services import Services
 
 REQUESTS_AT_ONCE = 20
 CONSOLE = "/console"
@@ -23,9 +25,10 @@ EXPOSED_HEADERS = ("X-Run-Id", "Location", "Content-Location", "Retry-After", "C
 
 
 def guarded(
-    app: ASGIApp, settings: Settings, auth: Auth, errors: ErrorResponder, public: Collection[str]
+    app: ASGIApp, services: Services, errors: ErrorResponder, public: Collection[str]
 ) -> ASGIApp:
-    gate = Gate(app, auth, errors, public, Budget(settings))
+    settings = services.settings
+    gate = Gate(app, services, errors, public)
     if not settings.cors_origins:
         return gate
     # Outside the gate: a preflight has no token, and a page must be able to read a 401.
@@ -40,35 +43,37 @@ def guarded(
 
 
 class Gate:
-    """`public` paths need no caller. One that ends in `*` covers all that begin with it."""
+    """`public` paths need no principal. One that ends in `*` covers all that begin with it."""
 
     def __init__(
         self,
         app: ASGIApp,
-        auth: Auth,
+        services: Services,
         errors: ErrorResponder,
         public: Collection[str],
-        budget: Budget,
     ) -> None:
         self._app = app
-        self._auth = auth
+        self._services = services
+        self._authenticator = Authenticator(services)
         self._errors = errors
         self._public = frozenset(public)
         self._public_prefixes = tuple(path[:-1] for path in public if path.endswith("*"))
-        self._budget = budget
+        self._budget = Budget(services.settings)
         self._turnstile = Turnstile(REQUESTS_AT_ONCE)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
+        if scope["type"] == "lifespan":
             return await self._app(scope, receive, send)
-        scope["tailrace.token_watch"] = self._auth.token_watch
+        if scope["type"] == "websocket":  # nothing below would authenticate it
+            return await WebSocketClose(WS_1008_POLICY_VIOLATION)(scope, receive, send)
+        scope["tailrace.token_watch"] = self._services.tokens.watch
         await self._turnstile.enter()
         request, path = Request(scope), route_path(scope)
         media_type = request.headers.get("content-type", "").partition(";")[0]
         body = LimitedBody(receive, self._budget, is_json="json" in media_type.lower())
         try:
             if path not in self._public and not path.startswith(self._public_prefixes):
-                scope["tailrace.caller"] = await self._auth.identify(request)
+                scope["tailrace.principal"] = await self._authenticator.authenticate(request)
             body.check_size(int(request.headers.get("content-length", 0)))
         except Unauthorized as error:
             return await self._ask_for_token(request, error)(scope, receive, send)

@@ -3,11 +3,9 @@
 from typing import Any
 
 from fastapi import Request
-from msgspec.structs import replace
 
-from tailrace.agents.agent import Secrets
 from tailrace.errors import InvalidRequest
-from tailrace.runs.request import OnDisconnect, RunRequest, check_id
+from tailrace.runs.request import OnDisconnect, RunExtras, check_id
 
 KEY_HEADERS = {
     "anthropic": "X-Claude-Key",
@@ -19,13 +17,13 @@ _ON_DISCONNECT: dict[str, OnDisconnect] = {"continue": "continue", "cancel": "ca
 
 
 def header_in(request: Request, name: str) -> str:
-    """As UTF-8, and trimmed. In Starlette's Latin-1, the last byte of "à" would be a space."""
+    """Read a header as UTF-8. In Starlette's Latin-1, the last byte of "à" would be trimmed."""
     sent = request.headers.get(name, "")
     return sent.encode("latin-1").decode(errors="backslashreplace").strip()
 
 
 def keys_in(request: Request) -> dict[str, str]:
-    """By service. An empty header is no key."""
+    """The providers' keys that a request brings, by service. An empty header is no key."""
     keys = {}
     for service, header in KEY_HEADERS.items():
         if key := header_in(request, header):
@@ -35,15 +33,14 @@ def keys_in(request: Request) -> dict[str, str]:
     return keys
 
 
-def apply_headers(request: Request, run: RunRequest) -> None:
-    if key := header_in(request, "idempotency-key"):
-        run.idempotency_key = check_id("Idempotency-Key", key)
-    if wish := header_in(request, "x-on-disconnect").lower():
-        if wish not in _ON_DISCONNECT:
-            raise InvalidRequest("The X-On-Disconnect header must be `continue` or `cancel`.")
-        run.options = replace(run.options, on_disconnect=_ON_DISCONNECT[wish])
-    if keys := keys_in(request):
-        run.secrets = Secrets(keys, run.secrets.environment)
+def extras_in(request: Request) -> RunExtras:
+    key = header_in(request, "idempotency-key")
+    if key:
+        check_id("Idempotency-Key", key)
+    wish = header_in(request, "x-on-disconnect").lower()
+    if wish and wish not in _ON_DISCONNECT:
+        raise InvalidRequest("The X-On-Disconnect header must be `continue` or `cancel`.")
+    return RunExtras(key or None, _ON_DISCONNECT.get(wish), keys_in(request))
 
 
 def documented(descriptions: dict[str, str]) -> dict[str, Any]:

@@ -19,12 +19,16 @@ T = TypeVar("T")
 async def in_thread_if_large(
     request: Request, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs
 ) -> T:
-    """For work that goes through all of the request's body."""
+    """Do work that goes through all of the request's body, in a thread if that is large."""
     return await in_thread_if(has_large_body(request), work, *args, **kwargs)
 
 
-def read_large_bodies_aside(router: APIRouter) -> None:
-    """Not by a class of route: FastAPI matches those slowly, and builds them all in one request."""
+def parse_large_bodies_in_thread(router: APIRouter) -> None:
+    """Change each route of the router that has a body.
+
+    A class of route would be tidier, but FastAPI matches those slowly, and builds them all in one
+    request.
+    """
     for route in router.routes:
         if isinstance(route, APIRoute) and route.body_field:
             _give_own_request(route)
@@ -55,7 +59,7 @@ class _Request(Request):
         return await super().json()
 
     def _validated(self, body: bytes) -> Any:
-        """FastAPI takes a model's instance as it is."""
+        """Parse and validate a body. FastAPI then takes the model's instance as it is."""
         assert self._field
         value, mistakes = self._field.validate(json.loads(body), loc=("body",))
         if mistakes:

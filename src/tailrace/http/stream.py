@@ -9,8 +9,8 @@ from starlette.types import Receive, Scope, Send
 
 from tailrace.errors import StorageError, Unauthorized
 from tailrace.events import Event, Failure, RunFinished, Usage
+from tailrace.http.auth import on_token_lapse
 from tailrace.http.encoder import Encoder
-from tailrace.http.token_watch import on_token_lapse
 from tailrace.runs.reader import Reader
 
 

@@ -1,20 +1,27 @@
-"""`/api/runs`: list, inspect, rejoin and stop any run, whichever protocol started it."""
+"""`/api/runs`: list, inspect, rejoin, stop and approve any run, whichever protocol started it."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, StrictBool
 
-from tailrace.db.tables import runs
-from tailrace.http.caller import Caller
+from tailrace.http.auth import principal_of
+from tailrace.http.bodies import Body
+from tailrace.http.headers import KEY_HEADERS, documented, extras_in
 from tailrace.http.openapi import SSE, replies
-from tailrace.http.protocol import Protocol, Server
+from tailrace.http.protocol import MakeEncoder, WireProtocol
+from tailrace.http.runs import rejoin
 from tailrace.jsontext import Json
+from tailrace.protocols.common.overrides import Overrides
 from tailrace.records import Run, Status
+from tailrace.services import Services
 
 METADATA_FILTER = "metadata."
+_HEADERS = dict.fromkeys(KEY_HEADERS.values(), "Needed again if the turn was started with it.")
 
 
 class RunError(BaseModel):
@@ -28,7 +35,7 @@ class RunUsage(BaseModel):
     cost: float | None = Field(description="In US dollars; null if a price is unknown.")
 
 
-class Interrupt(BaseModel):
+class InterruptInfo(BaseModel):
     id: str
     value: Any
 
@@ -42,7 +49,7 @@ class RunInfo(BaseModel):
     model: str | None
     status: Status
     error: RunError | None
-    interrupts: list[Interrupt] = Field(description="What a `waiting` run waits for.")
+    interrupts: list[InterruptInfo] = Field(description="What a `waiting` run waits for.")
     resumed_from: str | None = Field(description="The run whose turn this one goes on with.")
     metadata: Json
     usage: RunUsage
@@ -65,7 +72,24 @@ class RunList(BaseModel):
     runs: list[RunInfo]
 
 
-def routes(server: Server) -> APIRouter:
+class Approval(Body):
+    decisions: Json = Field(
+        default_factory=dict,
+        description="By call id or interrupt id: true or false for a tool that needs approval, "
+        "or any value for a graph's own `interrupt()`.",
+    )
+    approve: StrictBool | None = Field(
+        None, description="The decision on whatever else this run waits for."
+    )
+    environment_overrides: Overrides
+
+
+def protocol(encoders: Mapping[str, MakeEncoder]) -> WireProtocol:
+    """`encoders` are those of every other protocol, since a run is replayed in its own."""
+    return WireProtocol(partial(_routes, encoders))
+
+
+def _routes(encoders: Mapping[str, MakeEncoder], services: Services) -> APIRouter:
     router = APIRouter(prefix="/api/runs", tags=["Runs"])
 
     @router.get("", summary="List runs of any protocol")
@@ -81,10 +105,10 @@ def routes(server: Server) -> APIRouter:
         offset: Annotated[int, Query(ge=0, le=2**31)] = 0,
     ) -> RunList:
         """Newest first. `metadata.NAME=VALUE` filters on what came with the request."""
-        caller = Caller.trusted(request)
+        principal = principal_of(request)
         columns = {
-            "owner": owner if caller.admin else caller.owner,
-            "agent": caller.agent or agent,
+            "owner": owner if principal.is_admin else None,
+            "agent": agent,
             "thread_id": thread_id,
             "status": status,
             "model": model,
@@ -96,15 +120,15 @@ def routes(server: Server) -> APIRouter:
         }
         # A `created_at` is shown rounded to a microsecond, and its own run is not before it.
         until = before.replace(tzinfo=before.tzinfo or UTC).timestamp() - 1e-6 if before else None
-        found = await server.database.read(
-            runs.search, columns, labels, before=until, limit=limit, offset=offset
+        found = await services.runs.search(
+            principal, columns, labels, before=until, limit=limit, offset=offset
         )
         return RunList(runs=[RunInfo.of(run) for run in found])
 
     @router.get("/{run_id}", summary="Get a run's status and usage")
     async def get_run(request: Request, run_id: str) -> RunInfo:
         """A run's status, error, usage and metadata."""
-        return RunInfo.of(await server.run_for(Caller.trusted(request), run_id))
+        return RunInfo.of(await services.runs.get(principal_of(request), run_id))
 
     @router.get(
         "/{run_id}/stream",
@@ -112,22 +136,41 @@ def routes(server: Server) -> APIRouter:
         response_class=Response,
         responses=replies("Events, or JSON lines.", SSE, "application/json"),
     )
-    async def stream_run(
+    async def rejoin_run(
         request: Request, run_id: str, after: Annotated[int, Query(ge=0)] = 0
     ) -> Response:
         """The run's stream in its own protocol, less its first `after` events."""
-        return server.rejoin(await server.run_for(Caller.of(request), run_id), after=after)
+        run = await services.runs.get(principal_of(request), run_id, "join")
+        return await rejoin(services, request, encoders[run.protocol](run), after=after)
 
     @router.post("/{run_id}/cancel", summary="Stop a run")
     async def cancel_run(request: Request, run_id: str) -> RunInfo:
         """Answers when the run has ended. One that had ended already is left as it is."""
-        caller = Caller.of(request)
-        run = await server.run_for(caller, run_id)
-        await server.engine.cancel(run)
-        info = RunInfo.of(await server.engine.finished(run))
-        return info.model_copy(update={"metadata": {}, "interrupts": []}) if caller.shared else info
+        principal = principal_of(request)
+        run = await services.runs.get(principal, run_id, "cancel")
+        await services.runs.cancel(principal, run)
+        info = RunInfo.of(await services.runs.finished(principal, run))
+        if principal.may("runs", "read"):
+            return info
+        return info.model_copy(update={"metadata": {}, "interrupts": []})
+
+    @router.post(
+        "/{run_id}/approve",
+        summary="Answer what a run waits for",
+        openapi_extra=documented(_HEADERS),
+    )
+    async def approve_run(request: Request, run_id: str, body: Approval) -> RunInfo:
+        """Answers with the new run that goes on with the turn. Undecided calls keep waiting."""
+        principal = principal_of(request)
+        run = await services.runs.get(principal, run_id, "resume")
+        resumed = await services.approvals.decide(
+            principal,
+            run,
+            body.decisions,
+            body.approve,
+            body.environment_overrides,
+            extras_in(request),
+        )
+        return RunInfo.of(resumed)
 
     return router
-
-
-PROTOCOL = Protocol(routes)

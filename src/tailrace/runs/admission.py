@@ -23,8 +23,8 @@ from tailrace.db.checkpoints.packer import Packer
 from tailrace.db.checkpoints.values import encode
 from tailrace.db.outbox import Outbox, write_rows
 from tailrace.db.tables import checkpoints, files, runs, threads, turns
-from tailrace.errors import Conflict, InvalidRequest, RateLimited
-from tailrace.jsontext import plain
+from tailrace.errors import Conflict, InvalidRequest, RateLimited, no_such_thread
+from tailrace.jsontext import contains, plain
 from tailrace.records import Run, RunKind, SecretName, Stop, Thread
 from tailrace.runs.identity import Identity
 from tailrace.runs.request import FROM_THE_START, RunRequest, messages_in, new_id
@@ -95,6 +95,7 @@ class Admission:
             thread_id=request.thread_id or new_id(),
             agent=request.agent,
             assistant=request.agent,
+            principal=request.principal.as_stored(),
             protocol=request.protocol,
             model=model,
             options=plain(msgspec.to_builtins(request.options)),
@@ -169,10 +170,13 @@ class Admission:
             return True
         asked = next((str(m.text) for m in self._messages if m.type == "human"), "")
         title = threads.title_for(asked)
-        new = Thread(**run.thread.columns, agent=run.agent, title=title)
+        metadata = self._request.thread_metadata
+        new = Thread(**run.thread.columns, agent=run.agent, title=title, metadata=metadata)
         if threads.create(connection, new):
             return True
         thread = threads.get(connection, run.thread, lock=True)
+        if not contains(thread.metadata, metadata):
+            raise no_such_thread(run.thread_id)
         if thread.agent not in (None, run.agent):
             raise Conflict(
                 f"This conversation belongs to the agent {thread.agent!r}. Use a new id for it."

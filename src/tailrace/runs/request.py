@@ -1,5 +1,6 @@
-"""What a protocol's decoder hands to the engine."""
+"""What a protocol's decoder asks the runs service for."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -8,12 +9,15 @@ from langchain_core.messages import BaseMessage
 from langgraph.types import Command
 from uuid_utils import uuid7
 
+from tailrace.access.principal import Principal
 from tailrace.agents.agent import AgentOptions, Secrets
-from tailrace.errors import InvalidRequest
-from tailrace.jsontext import Json
+from tailrace.errors import InvalidRequest, TooLarge
+from tailrace.jsontext import Json, dumps, levels
 from tailrace.records import File, Run
 
 MAX_ID_LENGTH = 256
+MAX_METADATA_BYTES = 65_536
+MAX_METADATA_ENTRIES = 1000  # each is a row of an index
 FROM_THE_START = ""
 
 # When the last reader leaves: go on for a while, stop at once, or go on to the end.
@@ -43,7 +47,7 @@ class RunOptions(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
 
 @dataclass(kw_only=True)
 class RunRequest:
-    owner: str
+    principal: Principal
     agent: str
     protocol: str
     thread_id: str | None  # None starts a new thread
@@ -55,7 +59,6 @@ class RunRequest:
     metadata: Json = field(default_factory=dict)
     # New files that the input refers to. They are stored with the run, and so not if it is refused.
     files: list[tuple[File, bytes]] = field(default_factory=list)
-    file_quota: int = 0  # bytes that the owner's files may take, with these
     is_large: bool = False  # going through its input takes a while
     strategy: Strategy = "wait"
     resumes: Run | None = None  # refuse unless this run is the thread's last, and is waiting
@@ -66,9 +69,18 @@ class RunRequest:
     retries: str | None = None  # the run that this is a retry of, even with another model
     resent: Any = None  # all that the client sent, if `input` is only what the thread lacked
 
+    # The runs service sets these.
+    file_quota: int = 0  # bytes that the owner's files may take
+    thread_metadata: Json = field(default_factory=dict)  # what its thread must have, or is given
+
     def __post_init__(self) -> None:
         if self.thread_id is not None:
             check_id("thread id", self.thread_id)
+
+    @property
+    def owner(self) -> str:
+        """Whose thread it is. An admin may resume another owner's run."""
+        return self.resumes.owner if self.resumes else self.principal.owner
 
     @property
     def continues(self) -> bool:
@@ -83,6 +95,25 @@ class RunRequest:
         return messages_in(self.input.update if isinstance(self.input, Command) else self.input)
 
 
+@dataclass(frozen=True)
+class RunExtras:
+    """What a request may bring for its run on any protocol, beside that protocol's own body."""
+
+    idempotency_key: str | None = None
+    on_disconnect: OnDisconnect | None = None
+    keys: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    def add_to(self, request: RunRequest) -> None:
+        if self.idempotency_key:
+            request.idempotency_key = self.idempotency_key
+        if self.on_disconnect:
+            request.options = msgspec.structs.replace(
+                request.options, on_disconnect=self.on_disconnect
+            )
+        if self.keys:
+            request.secrets = Secrets(self.keys, request.secrets.environment)
+
+
 def with_view(run: Run, view: Json) -> Run:
     return msgspec.structs.replace(run, options=run.options | {"view": view})
 
@@ -95,6 +126,16 @@ def check_id(name: str, value: str) -> str:
     if not 0 < len(value) <= MAX_ID_LENGTH:
         raise InvalidRequest(f"The {name} must be 1 to {MAX_ID_LENGTH} characters long.")
     return value
+
+
+def check_metadata(metadata: Json) -> Json:
+    entries = sum(len(each) for level in levels(metadata) for each in level)
+    if entries > MAX_METADATA_ENTRIES or len(dumps(metadata)) > MAX_METADATA_BYTES:
+        raise TooLarge(
+            f"Metadata may have {MAX_METADATA_ENTRIES:,} entries, nested ones included, "
+            f"and {MAX_METADATA_BYTES:,} bytes. Send larger data in the input."
+        )
+    return metadata
 
 
 def messages_in(state: object) -> list[BaseMessage]:

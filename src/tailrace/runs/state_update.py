@@ -18,6 +18,7 @@ from langgraph.errors import InvalidUpdateError
 from langgraph.types import StateSnapshot, StateUpdate
 from sqlalchemy import Connection
 
+from tailrace.access.principal import Principal
 from tailrace.db import Database
 from tailrace.db.checkpoints.checkpointer import Checkpointer
 from tailrace.db.checkpoints.packer import Packer
@@ -38,12 +39,16 @@ logger = logging.getLogger(__name__)
 
 
 async def update_state(
-    engine: Engine, state: ThreadState, supersteps: Supersteps, checkpoint_id: str | None = None
+    engine: Engine,
+    principal: Principal,
+    state: ThreadState,
+    supersteps: Supersteps,
+    checkpoint_id: str | None = None,
 ) -> RunnableConfig:
     """Return the new checkpoint's address. Updating an earlier checkpoint forks the thread."""
     while True:
         last = await engine.database.read(_last_run, state.thread)
-        change = await _draft(state, supersteps, checkpoint_id, last)
+        change = await _draft(principal, state, supersteps, checkpoint_id, last)
         if await engine.database.write(change.commit):
             await engine.change_thread(state.thread)
             return change.after.config
@@ -59,7 +64,11 @@ def _last_run(connection: Connection, thread: ThreadKey) -> Run | None:
 
 
 async def _draft(
-    state: ThreadState, supersteps: Supersteps, checkpoint_id: str | None, last: Run | None
+    principal: Principal,
+    state: ThreadState,
+    supersteps: Supersteps,
+    checkpoint_id: str | None,
+    last: Run | None,
 ) -> "_Change":
     graph, run_id = state.graph, new_id()
     saver = _DraftSaver(state.database, state.thread.owner)
@@ -84,7 +93,7 @@ async def _draft(
             f"The graph raised {type(error).__name__} on these values. The server's log has the "
             f"traceback, under state update {run_id}."
         ) from error
-    return _Change(state, run_id, last, before, after, saver.rows)
+    return _Change(principal, state, run_id, last, before, after, saver.rows)
 
 
 class _DraftSaver(Checkpointer):
@@ -131,6 +140,7 @@ class _DraftSaver(Checkpointer):
 
 @dataclass
 class _Change:
+    principal: Principal
     state: ThreadState
     run_id: str
     last: Run | None  # the thread's last run when the draft was begun
@@ -176,6 +186,7 @@ class _Change:
             kind=RunKind.UPDATE,
             agent=self.state.agent.name,
             assistant=self.state.agent.name,
+            principal=self.principal.as_stored(),
             protocol=STATE_UPDATE,
             input=b"",
             fingerprint=b"",

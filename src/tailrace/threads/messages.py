@@ -33,6 +33,11 @@ def reasoning_of(message: BaseMessage) -> str:
     return "".join(part for part in parts if isinstance(part, str))
 
 
+def gap_after(text: str) -> str:
+    """What to put between this text and a turn's next message, since clients join them all."""
+    return "\n\n" if text and not text.endswith("\n") else ""
+
+
 def usage_of(message: BaseMessage | None) -> Usage:
     if not (isinstance(message, AIMessage) and (used := message.usage_metadata)):
         return Usage()

@@ -2,33 +2,25 @@
 
 import asyncio
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import Context
 from functools import partial
 
-from fastapi import FastAPI
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tailrace.errors import TailraceError
+from tailrace.web.server import Server
 
 # When an event loop ends, the tasks that stopping would wait for are cancelled too.
 LAST_MOMENT_SECONDS = 10
 
 
 class Lifetime:
-    """A mounted app gets no lifespan, so its first request starts it.
+    """A mounted app gets no lifespan, so its first request starts it."""
 
-    A server's pools belong to one event loop and are closed when it stops. So a second start,
-    as by a second `TestClient`, is that of a new server from `assemble`, behind the first's app.
-    """
-
-    def __init__(self, app: FastAPI, assemble: Callable[[], FastAPI]) -> None:
-        self._assemble = assemble
-        self._first_lifespan = app.router.lifespan_context
-        self._app = app
-        self._successor: FastAPI | None = None
-        self._has_started = False
+    def __init__(self, server: Server) -> None:
+        self._server = server
         self._running = False
         self._keeper: asyncio.Task[None] | None = None
         self._started: asyncio.Future[None] | None = None
@@ -36,12 +28,7 @@ class Lifetime:
 
     @asynccontextmanager
     async def lifespan(self, _: object = None) -> AsyncIterator[None]:
-        app, lifespan = self._app, self._first_lifespan
-        if self._has_started:
-            app = self._successor = await asyncio.to_thread(self._assemble)
-            lifespan, self._app.state.server = app.router.lifespan_context, app.state.server
-        self._has_started = True
-        async with lifespan(app):
+        async with self._server.running():
             self._running = True
             try:
                 yield
@@ -54,7 +41,7 @@ class Lifetime:
                 return await app(scope, receive, partial(_without_our_traceback, send))
             if not self._running:
                 await self._start(host=scope.get("router"))
-            return await (self._successor or app)(scope, receive, send)
+            return await app(scope, receive, send)
 
         return started_first
 

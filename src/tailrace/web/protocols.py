@@ -4,7 +4,6 @@ from tailrace import console
 from tailrace.protocols import (
     ag_ui,
     ai_sdk,
-    approvals,
     chatagents,
     langgraph,
     langserve,
@@ -21,10 +20,10 @@ PROTOCOLS = [
     ai_sdk.PROTOCOL,
     openai.PROTOCOL,
     langgraph.PROTOCOL,
-    runs_api.PROTOCOL,
-    approvals.PROTOCOL,
     operations.PROTOCOL,
     console.PROTOCOL,
-    langserve.PROTOCOL,  # last, because its paths begin with any agent's name
+    langserve.PROTOCOL,  # late, because its paths begin with any agent's name
 ]
+_ENCODERS = {name: make for protocol in PROTOCOLS for name, make in protocol.encoders.items()}
+PROTOCOLS.append(runs_api.protocol(_ENCODERS))
 PUBLIC_PATHS = {path for protocol in PROTOCOLS for path in protocol.public_paths}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tailrace.protocols.resent.reconcile import FROM_A_PAGE
+from tailrace.protocols.common.instructions import FROM_A_PAGE
 from tailrace.testing import Fault, Reply
 from tests.support.frontends import asking, prompts, refunding, searching, shown_to_model
 from tests.support.server import new_id

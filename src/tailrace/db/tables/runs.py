@@ -1,6 +1,6 @@
 """The record of each run. A run is live while it has a worker, which alone may write for it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,9 +10,10 @@ from tailrace.db.outbox import Row, write_rows
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import run_labels, runs, turns
 from tailrace.db.statements import in_thread
-from tailrace.errors import NotFound
+from tailrace.db.tables.filters import reachable
+from tailrace.errors import no_such_run
 from tailrace.jsontext import Json, dumps
-from tailrace.records import Run, Stop, ThreadKey
+from tailrace.records import Filter, Run, RunKind, Status, Stop, ThreadKey
 
 NOBODY = ""  # the worker of a run that waits for any server to take it
 LABEL_LENGTH = 256
@@ -42,6 +43,7 @@ _ITS_TURN = select(turns.c.number).where(
 # A run that was withdrawn or rolled back has left nothing in its thread but its turn's number.
 STANDS = (runs.c.status != "stopped") | _ITS_TURN.correlate(runs).exists()
 _NEWEST_STANDING = _OF_THREAD.where(STANDS).order_by(*_NEWEST_FIRST).limit(1)
+_ROLLED_BACK = (runs.c.status == "stopped") & runs.c.stop_requested.is_not_distinct_from("rollback")
 _LAST = Prepared(_NEWEST_STANDING)
 _LAST_TURN = Prepared(select(func.max(runs.c.turn)).where(in_thread(runs)))
 _IS_EARLIER = tuple_(runs.c.turn, runs.c.attempt) < tuple_(
@@ -75,7 +77,7 @@ def find(connection: Connection, run_id: str) -> Run | None:
 def get(connection: Connection, run_id: str) -> Run:
     if run := find(connection, run_id):
         return run
-    raise NotFound(f"There is no run with the id {run_id!r}.")
+    raise no_such_run(run_id)
 
 
 def last(connection: Connection, thread: ThreadKey) -> Run | None:
@@ -102,6 +104,7 @@ def with_key(connection: Connection, owner: str, idempotency_key: str) -> Run | 
 
 def search(
     connection: Connection,
+    within: Filter,
     columns: Mapping[str, str | None],
     labels: Mapping[str, str] | None = None,
     *,
@@ -111,6 +114,7 @@ def search(
 ) -> list[Run]:
     """The newest runs with these column values (None is any) and these metadata values."""
     query = select(runs).filter_by(**{k: v for k, v in columns.items() if v is not None})
+    query = query.where(*reachable(connection, runs, within))
     for name, value in (labels or {}).items():
         labelled = select(run_labels.c.run_id).filter_by(name=name, value=value[:LABEL_LENGTH])
         query = query.where(runs.c.id.in_(labelled))
@@ -120,12 +124,51 @@ def search(
     return [_run(row) for row in connection.execute(query)]
 
 
+def of_thread(
+    connection: Connection,
+    thread: ThreadKey,
+    statuses: Collection[Status] | None,
+    *,
+    limit: int,
+    offset: int,
+) -> list[Run]:
+    """A thread's runs, newest first, without state updates and those that were rolled back."""
+    query = _OF_THREAD.where(runs.c.kind != RunKind.UPDATE, ~_ROLLED_BACK)
+    if statuses is not None:
+        query = query.where(runs.c.status.in_(statuses))
+    query = query.order_by(*_NEWEST_FIRST).limit(limit).offset(offset)
+    return [_run(row) for row in connection.execute(query, thread.where())]
+
+
+def all_live(connection: Connection, within: Filter, thread_id: str | None) -> list[Run]:
+    """Live runs, newest first, so that stopping them in order starts none that was queued."""
+    query = select(runs).where(_IS_LIVE, *reachable(connection, runs, within))
+    if thread_id is not None:
+        query = query.where(runs.c.thread_id == thread_id)
+    return [_run(row) for row in connection.execute(query.order_by(*_NEWEST_FIRST))]
+
+
+def predecessors(connection: Connection, run: Run) -> list[Run]:
+    """The runs that this one went on from, latest first."""
+    found = []
+    while run.resumed_from:
+        run = get(connection, run.resumed_from)
+        found.append(run)
+    return found
+
+
+def turns_through(connection: Connection, thread: ThreadKey, protocol: str) -> set[int]:
+    """The numbers of the turns that have a run of this protocol."""
+    query = select(runs.c.turn).where(in_thread(runs), runs.c.protocol == protocol)
+    return set(connection.scalars(query, thread.where()))
+
+
 def change(connection: Connection, run_id: str, /, **changes: Any) -> None:
     _UPDATE.run(connection, {"of_run": run_id, **changes})
 
 
 def change_own(connection: Connection, run_id: str, of_worker: str, **changes: Any) -> bool:
-    """False if the run has ended, or was deleted or taken over."""
+    """Change a worker's run. False if it has ended, or was deleted or taken over."""
     where = {"of_run": run_id, "of_worker": of_worker}
     return _UPDATE_OWN.run(connection, where | changes) == 1
 

@@ -1,19 +1,23 @@
 """Threads: what a conversation is called, whose it is, and when it last changed."""
 
 import time
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
 import msgspec
 import sqlalchemy as sql
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import ColumnElement, Connection, case, func, select, update
 
 from tailrace.db import schema
 from tailrace.db.prepared import Prepared
-from tailrace.db.schema import file_contents, files, runs, threads, turns
+from tailrace.db.schema import runs, threads, turns
 from tailrace.db.statements import in_thread, insert_if_absent
-from tailrace.db.tables import file_usage
-from tailrace.errors import NotFound
-from tailrace.records import Thread, ThreadKey
+from tailrace.db.tables import files
+from tailrace.db.tables.filters import reachable, with_metadata
+from tailrace.db.tables.runs import STANDS
+from tailrace.errors import no_such_thread
+from tailrace.records import UNFILTERED, Filter, Status, Thread, ThreadKey, ThreadQuery
 
 TITLE_LENGTH = 30
 
@@ -27,6 +31,15 @@ _MESSAGE_COUNT = (
     .where(turns.c.owner == threads.c.owner, turns.c.thread_id == threads.c.thread_id)
     .where(~turns.c.hidden)
     .scalar_subquery()
+)
+_OWN_RUNS = select(runs.c.status).where(
+    runs.c.owner == threads.c.owner, runs.c.thread_id == threads.c.thread_id, STANDS
+)
+_NEWEST_FIRST = runs.c.turn.desc(), runs.c.attempt.desc()
+# The last run may have been withdrawn while the one before it still goes on.
+_STATUS = case(
+    (_OWN_RUNS.where(runs.c.worker.is_not(None)).exists(), "running"),
+    else_=func.coalesce(_OWN_RUNS.order_by(*_NEWEST_FIRST).limit(1).scalar_subquery(), "completed"),
 )
 _CONVERSATION = (
     schema.turns,
@@ -44,7 +57,7 @@ def title_for(first_message: str) -> str | None:
 
 
 def create(connection: Connection, thread: Thread) -> bool:
-    """False if the thread exists; it is then left as it is."""
+    """Store a new thread. False if it exists; it is then left as it is."""
     return _CREATE.run(connection, msgspec.structs.asdict(thread)) == 1
 
 
@@ -56,7 +69,7 @@ def find(connection: Connection, key: ThreadKey, *, lock: bool = False) -> Threa
 def get(connection: Connection, key: ThreadKey, *, lock: bool = False) -> Thread:
     if thread := find(connection, key, lock=lock):
         return thread
-    raise NotFound(f"There is no conversation with the id {key.thread_id!r}.")
+    raise no_such_thread(key.thread_id)
 
 
 def touch(connection: Connection, key: ThreadKey, /, **changes: Any) -> None:
@@ -67,14 +80,13 @@ def newest(
     connection: Connection,
     owner: str,
     *,
-    agent: str | None = None,
+    within: Filter = UNFILTERED,
     limit: int | None = None,
     offset: int = 0,
 ) -> list[tuple[Thread, int]]:
     """An owner's threads, each with its number of questions and answers."""
     query = select(threads, _MESSAGE_COUNT).where(threads.c.owner == owner)
-    if agent:
-        query = query.where(threads.c.agent == agent)
+    query = query.where(*reachable(connection, threads, within))
     query = query.order_by(threads.c.updated_at.desc()).limit(limit).offset(offset)
     names = threads.c.keys()
     return [
@@ -83,15 +95,34 @@ def newest(
     ]
 
 
+def search(
+    connection: Connection, within: Filter, query: ThreadQuery, limit: int, offset: int = 0
+) -> list[tuple[Thread, Status]]:
+    order = _STATUS if query.order_by == "status" else threads.c[query.order_by]
+    rows = (
+        select(threads, _STATUS.label("status"))
+        .where(*_conditions(connection, within, query))
+        .order_by(order.desc() if query.descending else order, threads.c.thread_id)
+    )
+    if query.metadata:
+        found = [*islice(with_metadata(connection, rows, query.metadata), offset, offset + limit)]
+    else:
+        found = [*connection.execute(rows.limit(limit).offset(offset)).mappings()]
+    return [(Thread(**{c.name: row[c.name] for c in threads.c}), row["status"]) for row in found]
+
+
+def count(connection: Connection, within: Filter, query: ThreadQuery) -> int:
+    rows = select(threads.c.metadata).where(*_conditions(connection, within, query))
+    if query.metadata:
+        return sum(1 for _ in with_metadata(connection, rows, query.metadata))
+    return connection.scalar(rows.with_only_columns(func.count())) or 0
+
+
 def forget(connection: Connection, key: ThreadKey) -> None:
     """Remove the conversation, and keep the record of its runs."""
     for table in _CONVERSATION:
         connection.execute(sql.delete(table).where(in_thread(table)), key.where())
-    inline_files = sql.delete(files).where(in_thread(files)).returning(files.c.digest, files.c.size)
-    deleted = connection.execute(inline_files, key.where()).all()
-    file_usage.refund(connection, key.owner, [file.size for file in deleted])
-    for digest in {file.digest for file in deleted}:
-        drop_unused_content(connection, key.owner, digest)
+    files.delete_of_thread(connection, key)
 
 
 def delete(connection: Connection, key: ThreadKey) -> None:
@@ -105,7 +136,13 @@ def delete(connection: Connection, key: ThreadKey) -> None:
         connection.execute(sql.delete(table).where(in_thread(table)), key.where())
 
 
-def drop_unused_content(connection: Connection, owner: str, digest: str) -> None:
-    in_use = select(files).filter_by(owner=owner, digest=digest).exists()
-    unused = sql.delete(file_contents).filter_by(owner=owner, digest=digest).where(~in_use)
-    connection.execute(unused)
+def _conditions(
+    connection: Connection, within: Filter, query: ThreadQuery
+) -> Iterator[ColumnElement[bool]]:
+    yield from reachable(connection, threads, within)
+    for agent in query.agents:
+        yield threads.c.agent == agent
+    if query.ids is not None:
+        yield threads.c.thread_id.in_(query.ids)
+    if query.statuses is not None:
+        yield _STATUS.in_(query.statuses)

@@ -8,12 +8,13 @@ from uuid import uuid4
 from langchain_core.messages import BaseMessage
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
+from tailrace.db.checkpoints.compression import decompress
 from tailrace.db.checkpoints.packer import Packer
 from tailrace.db.checkpoints.unpacker import Unpacker
 from tailrace.db.checkpoints.values import decode_packed, encode
 from tailrace.db.outbox import Outbox, write_rows
 from tailrace.db.prepared import Prepared
-from tailrace.db.schema import turns
+from tailrace.db.schema import blobs, turns
 from tailrace.db.statements import in_thread, insert_if_absent
 from tailrace.db.tables import runs, threads
 from tailrace.records import Thread, ThreadKey, Turn
@@ -49,8 +50,28 @@ def find(connection: Connection, thread: ThreadKey, number: int) -> Turn | None:
     return load(connection, thread, rows)[0] if rows else None
 
 
+def threads_saying(connection: Connection, among: Sequence[Thread], text: str) -> list[Thread]:
+    """Those of one owner's threads with `text`, in any case, in a title, question or answer.
+
+    There is no index, so a write costs nothing more.
+    """
+    wanted = text.casefold()
+    likely = _with_bytes(connection, among, wanted)
+
+    def says(thread: Thread) -> bool:
+        said = (m for turn in transcript(connection, thread.key) for m in turn.messages)
+        return any(wanted in m.text.casefold() for m in said if m.type in ("human", "ai"))
+
+    return [
+        thread
+        for thread in among
+        if wanted in (thread.title or "").casefold()
+        or (thread.thread_id in likely and says(thread))
+    ]
+
+
 def next_number(connection: Connection, thread: ThreadKey) -> int:
-    """A withdrawn run has no turn, and an imported turn has no run."""
+    """The next turn's number. A withdrawn run has no turn, and an imported turn has no run."""
     taken = runs.last_turn(connection, thread) or _LAST_NUMBER.scalar(connection, thread.where())
     return (taken or 0) + 1
 
@@ -78,8 +99,9 @@ def show_branch(connection: Connection, thread: ThreadKey, lineage: set[str], be
     )
     for number, end, hidden in connection.execute(ends, thread.where()).all():
         # An imported turn has no checkpoint, and comes before all that do.
-        if hidden == (end in lineage if end else bool(lineage)):
-            UPDATE.run(connection, thread.where(of_number=number, hidden=not hidden))
+        should_hide = end not in lineage if end else not lineage
+        if hidden != should_hide:
+            UPDATE.run(connection, thread.where(of_number=number, hidden=should_hide))
 
 
 def load(connection: Connection, thread: ThreadKey, rows: Sequence[Any]) -> list[Turn]:
@@ -89,3 +111,18 @@ def load(connection: Connection, thread: ThreadKey, rows: Sequence[Any]) -> list
         Turn(row.number, unpack(messages), row.checkpoint_id, row.started_at, row.ended_at)
         for row, messages in zip(rows, packed, strict=True)
     ]
+
+
+def _with_bytes(connection: Connection, among: Sequence[Thread], wanted: str) -> set[str]:
+    """The ids of the threads whose stored bytes hold this text. The rest need not be unpacked."""
+    owners, ids = {t.owner for t in among}, [t.thread_id for t in among]
+    found = set()
+    for table, packed in (blobs, blobs.c.data), (turns, turns.c.messages):
+        query = select(table.c.thread_id, packed)
+        query = query.where(table.c.owner.in_(owners), table.c.thread_id.in_(ids))
+        for thread_id, data in connection.execute(query):
+            if thread_id not in found:
+                raw = decompress(data) if table is blobs else data
+                if wanted in raw.decode(errors="replace").casefold():
+                    found.add(thread_id)
+    return found

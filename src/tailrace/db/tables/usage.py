@@ -7,13 +7,19 @@ from sqlalchemy import BigInteger, ColumnElement, Connection, Text, case, cast, 
 
 from tailrace.db.schema import runs, threads
 from tailrace.db.statements import in_thread
-from tailrace.records import Run, Tally, ThreadKey
+from tailrace.db.tables.filters import reachable
+from tailrace.records import UNFILTERED, Filter, Run, Tally, ThreadKey
 
 RECENT_RUNS = 2000
 
 
 def tally(
-    connection: Connection, columns: Mapping[str, str | None], *, since: int, period: int
+    connection: Connection,
+    columns: Mapping[str, str | None],
+    *,
+    since: int,
+    period: int,
+    within: Filter = UNFILTERED,
 ) -> list[Tally]:
     """Periods are `period` seconds long, and numbered from `since`. A column's None is any value.
 
@@ -31,7 +37,7 @@ def tally(
             _time_until(run.finished_at).label("duration"),
             _time_until(run.first_token_at).label("first_token"),
         )
-        .where(run.created_at >= since, *_having(columns))
+        .where(run.created_at >= since, *_having(columns), *reachable(connection, runs, within))
         .subquery()
         .c
     )
@@ -53,14 +59,18 @@ def tally(
     ]
 
 
-def recent_models(connection: Connection, columns: Mapping[str, str | None]) -> list[str]:
-    newest = select(runs.c.model).where(*_having(columns)).order_by(runs.c.created_at.desc())
+def recent_models(connection: Connection, within: Filter) -> list[str]:
+    newest = (
+        select(runs.c.model)
+        .where(*reachable(connection, runs, within))
+        .order_by(runs.c.created_at.desc())
+    )
     model = newest.limit(RECENT_RUNS).subquery().c.model
     return sorted(connection.scalars(select(model).where(model.is_not(None)).distinct()))
 
 
 def titles(connection: Connection, run_ids: Collection[str]) -> dict[str, str | None]:
-    """Of these runs' conversations, by run id."""
+    """The titles of these runs' threads, by run id."""
     same = (threads.c.owner == runs.c.owner) & (threads.c.thread_id == runs.c.thread_id)
     query = select(runs.c.id, threads.c.title).join(threads, same).where(runs.c.id.in_(run_ids))
     return {row.id: row.title for row in connection.execute(query)}

@@ -2,19 +2,20 @@
 
 from fastapi import APIRouter, Request, Response
 
-from tailrace.http.caller import Caller
+from tailrace.http.auth import principal_of
 from tailrace.http.headers import documented
 from tailrace.http.large_bodies import in_thread_if_large
 from tailrace.http.openapi import event_stream
-from tailrace.http.protocol import Protocol, Server
+from tailrace.http.protocol import WireProtocol
 from tailrace.protocols.ag_ui import state
 from tailrace.protocols.ag_ui.encoder import NAME, AgUiEncoder
 from tailrace.protocols.ag_ui.request import RunAgentInput
 from tailrace.protocols.resent import reconcile
 from tailrace.runs.request import RunOptions
+from tailrace.services import Services
 
 
-def routes(server: Server) -> APIRouter:
+def routes(services: Services) -> APIRouter:
     router = APIRouter(
         prefix="/ag-ui",
         tags=["AG-UI"],
@@ -30,19 +31,20 @@ def routes(server: Server) -> APIRouter:
         request: Request, body: RunAgentInput, agent: str | None = None
     ) -> Response:
         """Run the agent, as a stream of AG-UI events."""
-        caller = Caller.of(request)
-        chosen = caller.pick_chat_agent(server.agents, agent)
+        principal = principal_of(request)
+        chosen = await services.assistants.get_for_chat(principal, agent)
         chat = await in_thread_if_large(request, body.chat)
-        shown = state.shown_keys(chosen, caller.shown_state(chosen))
+        allowed = None if principal.may("threads", "read") else chosen.shared_keys
+        shown = state.shown_keys(chosen, allowed)
         chat.state = state.writable(chosen, body.state)
         options = RunOptions(
             on_disconnect="cancel",  # `abortRun` only disconnects
             capture=("values",) if shown else (),
             view=body.view() | {"state_keys": shown},
         )
-        return await reconcile.stream(server, request, chosen, chat, options)
+        return await reconcile.stream(services, request, chosen, chat, options, AgUiEncoder)
 
     return router
 
 
-PROTOCOL = Protocol(routes, {NAME: AgUiEncoder})
+PROTOCOL = WireProtocol(routes, {NAME: AgUiEncoder})

@@ -2,24 +2,26 @@
 
 from fastapi import APIRouter, Request, Response
 
-from tailrace.db.tables import runs
+from tailrace.access.principal import Principal
 from tailrace.events import Event
-from tailrace.http.caller import Caller
+from tailrace.http.auth import principal_of
 from tailrace.http.headers import documented
 from tailrace.http.large_bodies import in_thread_if_large
 from tailrace.http.openapi import Responses, event_stream
-from tailrace.http.protocol import Protocol, Server
+from tailrace.http.protocol import WireProtocol
+from tailrace.http.runs import rejoin
 from tailrace.protocols.ai_sdk.encoder import NAME, UIMessageEncoder
 from tailrace.protocols.ai_sdk.request import UIChatRequest
 from tailrace.protocols.resent import reconcile
 from tailrace.records import Run
 from tailrace.runs.request import RunOptions
+from tailrace.services import Services
 
 _STREAM = event_stream("A UI message stream.")
 _STREAM_OR_NOTHING: Responses = _STREAM | {204: {"description": "There is nothing to resume."}}
 
 
-def routes(server: Server) -> APIRouter:
+def routes(services: Services) -> APIRouter:
     router = APIRouter(prefix="/ai-sdk", tags=["AI SDK"], default_response_class=Response)
 
     @router.post(
@@ -33,10 +35,10 @@ def routes(server: Server) -> APIRouter:
     )
     async def chat(request: Request, body: UIChatRequest, agent: str | None = None) -> Response:
         """Answer a `useChat` request, as a UI message stream."""
-        chosen = Caller.of(request).pick_chat_agent(server.agents, agent)
+        chosen = await services.assistants.get_for_chat(principal_of(request), agent)
         options = RunOptions(view=body.view())
         sent = await in_thread_if_large(request, body.chat)
-        return await reconcile.stream(server, request, chosen, sent, options)
+        return await reconcile.stream(services, request, chosen, sent, options, UIMessageEncoder)
 
     @router.get("/{chat_id}/stream", summary="Resume a chat's answer", responses=_STREAM_OR_NOTHING)
     @router.get(
@@ -44,41 +46,49 @@ def routes(server: Server) -> APIRouter:
     )
     async def resume_chat(request: Request, chat_id: str, agent: str | None = None) -> Response:
         """The answer that is under way, or one whose end nobody saw, from its start."""
-        run = await _last_run(server, request, chat_id, agent)
-        if run is None or not (run.live or await _was_missed(server, run)):
+        principal = principal_of(request)
+        run = await _last_run(services, principal, chat_id, agent)
+        if run is None or not (run.live or await _was_missed(services, principal, run)):
             return Response(status_code=204)
-        return server.rejoin(run, encoder=await _whole_message(server, run))
+        return await rejoin(services, request, await _whole_message(services, principal, run))
 
     @router.delete("/{chat_id}/stream", summary="Stop a chat's answer", status_code=204)
     @router.delete("/{agent}/{chat_id}/stream", summary="Stop a chat's answer", status_code=204)
     async def stop_chat(request: Request, chat_id: str, agent: str | None = None) -> None:
         """Stop the answer that is under way. `useChat`'s `stop` only disconnects."""
-        if run := await _last_run(server, request, chat_id, agent):
-            await server.engine.cancel(run)
-            await server.engine.finished(run)
+        principal = principal_of(request)
+        if run := await _last_run(services, principal, chat_id, agent):
+            await services.runs.cancel(principal, run)
+            await services.runs.finished(principal, run)
 
     return router
 
 
-async def _was_missed(server: Server, run: Run) -> bool:
-    return run.log_kept and run.status != "stopped" and await server.engine.was_missed(run)
+async def _was_missed(services: Services, principal: Principal, run: Run) -> bool:
+    if not run.log_kept or run.status == "stopped":
+        return False
+    return await services.runs.was_missed(principal, run)
 
 
-async def _last_run(server: Server, request: Request, chat: str, agent: str | None) -> Run | None:
-    caller = Caller.trusted(request)
-    name = caller.pick_chat_agent(server.agents, agent).name
-    run = await server.database.read(runs.last, caller.thread(chat))
-    return run if run and run.agent == name else None
+async def _last_run(
+    services: Services, principal: Principal, chat_id: str, agent_name: str | None
+) -> Run | None:
+    run = await services.runs.last(principal, chat_id)
+    agent = await services.assistants.get_for_chat(principal, agent_name)
+    return run if run and run.agent == agent.name else None
 
 
-async def _whole_message(server: Server, run: Run) -> UIMessageEncoder:
-    """With what the turn said before it waited for answers. A retry says all that again itself."""
+async def _whole_message(services: Services, principal: Principal, run: Run) -> UIMessageEncoder:
+    """An encoder that starts with what the turn said before it waited for answers."""
     first = run
     earlier: list[Event] = []
-    while first.resumed_from and not first.kind.repeats_input:
-        first = await server.database.read(runs.get, first.resumed_from)
-        earlier[:0] = [event async for event in server.engine.read(first).events()]
+    for predecessor in await services.runs.predecessors(principal, run):
+        if first.kind.repeats_input:  # a retry says all that again itself
+            break
+        first = predecessor
+        reader = await services.runs.join(principal, first)
+        earlier[:0] = [event async for event in reader.events()]
     return UIMessageEncoder(run, earlier, first.origin)
 
 
-PROTOCOL = Protocol(routes, {NAME: UIMessageEncoder})
+PROTOCOL = WireProtocol(routes, {NAME: UIMessageEncoder})

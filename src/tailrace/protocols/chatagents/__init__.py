@@ -2,23 +2,18 @@
 
 from fastapi import APIRouter
 
-from tailrace.http.protocol import Protocol, Server
+from tailrace.http.protocol import WireProtocol
 from tailrace.protocols.chatagents import sessions, stream_agent
-from tailrace.protocols.chatagents.encoder import NAME, StreamAgentEncoder
-from tailrace.protocols.chatagents.mirror import Mirror
+from tailrace.protocols.chatagents.encoder import StreamAgentEncoder
+from tailrace.services import Services
+from tailrace.services.session_format import STREAM_AGENT
 
 
-def routes(server: Server) -> APIRouter:
-    wanted = server.settings.mirror_sessions
-    mirror = None
-    if wanted or (wanted is None and not server.database.backend.shared):
-        mirror = Mirror(server.database, server.settings.data / "sessions")
-        mirror.import_once()
-        server.engine.hooks.append(mirror)
+def routes(services: Services) -> APIRouter:
     router = APIRouter(tags=["ChatAgents"])
-    stream_agent.add_route(router, server)
-    sessions.add_routes(router, server, mirror)
+    stream_agent.add_route(router, services)
+    sessions.add_routes(router, services)
     return router
 
 
-PROTOCOL = Protocol(routes, {NAME: StreamAgentEncoder})
+PROTOCOL = WireProtocol(routes, {STREAM_AGENT: StreamAgentEncoder})

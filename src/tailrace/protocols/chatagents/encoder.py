@@ -7,28 +7,9 @@ from fastapi import Response
 from tailrace.events import Event, MessageStarted, RunFinished, TextDelta, ToolFinished, ToolStarted
 from tailrace.http.bodies import json_response
 from tailrace.http.encoder import Encoder, ndjson
-from tailrace.jsontext import Json, dumps
 from tailrace.records import Run
-
-NAME = "stream_agent"
-
-
-def tool_event(kind: str, name: str, index: int, content: object) -> Json:
-    category = next((word for word in ("extract", "crawl") if word in name.lower()), "search")
-    if isinstance(content, dict):
-        content = {k: v if isinstance(v, str) else dumps(v).decode() for k, v in content.items()}
-    return {
-        "type": kind,
-        "tool_name": name,
-        "tool_type": category,
-        "operation_index": index,
-        "content": content,
-    }
-
-
-def gap_after(text: str) -> str:
-    """Clients join all of a turn's messages, so each but the first starts a new paragraph."""
-    return "\n\n" if text and not text.endswith("\n") else ""
+from tailrace.services.session_format import tool_event
+from tailrace.threads.messages import gap_after
 
 
 class StreamAgentEncoder(Encoder):

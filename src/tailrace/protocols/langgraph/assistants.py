@@ -13,12 +13,12 @@ from pydantic import BaseModel, Field, create_model
 
 from tailrace.agents.agent import Agent, Graph
 from tailrace.errors import InvalidRequest
+from tailrace.http.auth import principal_of
 from tailrace.http.bodies import Body, Names, json_response
-from tailrace.http.caller import Caller
-from tailrace.http.protocol import Server
 from tailrace.jsontext import Json, contains, plain
 from tailrace.protocols.langgraph.replies import AssistantReply
 from tailrace.protocols.langgraph.shapes import selected, timestamp
+from tailrace.services import Services
 
 ASSISTANT = "/assistants/{assistant_id}"
 
@@ -36,7 +36,7 @@ class AssistantSearch(AssistantFilter):
     select: Names | None = None
 
 
-def add_routes(router: APIRouter, server: Server) -> None:
+def add_routes(router: APIRouter, services: Services) -> None:
     started = timestamp(time.time())
     info = {
         "version": version("tailrace"),
@@ -45,27 +45,28 @@ def add_routes(router: APIRouter, server: Server) -> None:
         "host": {"kind": "self-hosted"},
     }
 
-    def picked(request: Request, assistant_id: str) -> Agent:
-        return Caller.of(request).pick_agent(server.agents, assistant_id)
+    async def picked(request: Request, assistant_id: str) -> Agent:
+        return await services.assistants.get(principal_of(request), assistant_id)
 
-    def matching(request: Request, wanted: AssistantFilter) -> list[Json]:
-        caller, agents = Caller.of(request), sorted(server.agents.by_name.items())
+    async def matching(request: Request, wanted: AssistantFilter) -> list[Json]:
+        agents = await services.assistants.search(principal_of(request))
         shapes = (
             _assistant_shape(agent, started)
-            for name, agent in agents
-            if caller.may_use(name)
-            and wanted.graph_id in (None, name)
-            and wanted.name.lower() in name.lower()
+            for agent in sorted(agents, key=lambda agent: agent.name)
+            if wanted.graph_id in (None, agent.name) and wanted.name.lower() in agent.name.lower()
         )
         return [shape for shape in shapes if contains(shape["metadata"], wanted.metadata)]
 
     @router.get("/info", summary="Get the server's version and features", response_model=Json)
-    async def get_server_info() -> Response:
+    async def get_server_info(request: Request) -> Response:
+        await services.server.require(principal_of(request), "read")
         return json_response(info)
 
     @router.post("/assistants/search", summary="Find agents", response_model=list[AssistantReply])
     async def search_assistants(request: Request, body: AssistantSearch) -> Response:
-        found = matching(request, body)[:: 1 if body.sort_order == "asc" else -1]
+        found = await matching(request, body)
+        if body.sort_order == "desc":
+            found.reverse()
         end = body.offset + body.limit
         response = json_response([selected(a, body.select) for a in found[body.offset : end]])
         if end < len(found):
@@ -74,11 +75,11 @@ def add_routes(router: APIRouter, server: Server) -> None:
 
     @router.post("/assistants/count", summary="Count the agents that match")
     async def count_assistants(request: Request, body: AssistantFilter) -> int:
-        return len(matching(request, body))
+        return len(await matching(request, body))
 
     @router.get(ASSISTANT, summary="Get an agent", response_model=AssistantReply)
     async def get_assistant(request: Request, assistant_id: str) -> Response:
-        return json_response(_assistant_shape(picked(request, assistant_id), started))
+        return json_response(_assistant_shape(await picked(request, assistant_id), started))
 
     @router.get(f"{ASSISTANT}/graph", summary="Get an agent's nodes and edges", response_model=Json)
     async def get_assistant_graph(
@@ -86,7 +87,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
     ) -> Response:
         """`xray` is true, or the depth to which subgraphs are drawn."""
         depth = int(xray) if xray.isdecimal() and len(xray) < 4 else xray.lower() == "true"
-        graph = picked(request, assistant_id).graph
+        graph = (await picked(request, assistant_id)).graph
         try:
             drawn = await graph.aget_graph(xray=depth)
         except NotImplementedError:
@@ -96,7 +97,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
     @router.get(f"{ASSISTANT}/schemas", summary="Get an agent's schemas", response_model=Json)
     async def get_assistant_schemas(request: Request, assistant_id: str) -> Response:
         """A schema that JSON Schema cannot express is null."""
-        agent = picked(request, assistant_id)
+        agent = await picked(request, assistant_id)
         graph = agent.graph if agent.has_public_state else _chat_graph()
         return json_response(await asyncio.to_thread(_schemas, agent.name, graph))
 
@@ -110,7 +111,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
         request: Request, assistant_id: str, namespace: str | None = None, recurse: bool = False
     ) -> Response:
         """Each subgraph's schemas, by its namespace."""
-        agent = picked(request, assistant_id)
+        agent = await picked(request, assistant_id)
         found = agent.graph.get_subgraphs(namespace=namespace, recurse=recurse)
         return json_response(
             {

@@ -8,57 +8,60 @@ from langchain_core.messages import BaseMessage
 from langgraph.channels import LastValue
 from langgraph.constants import END
 from msgspec.structs import replace
-from sqlalchemy import Connection
 
 from tailrace import interrupts
-from tailrace.agents.agent import AgentOptions
-from tailrace.db.tables import runs, search, turns
-from tailrace.errors import Conflict, InvalidRequest
+from tailrace.agents.agent import Agent, AgentOptions
+from tailrace.errors import Conflict, InvalidRequest, NotFound
+from tailrace.http.auth import principal_of
 from tailrace.http.body_limits import has_large_body
-from tailrace.http.caller import Caller
 from tailrace.http.large_bodies import in_thread_if_large
-from tailrace.http.protocol import Server
 from tailrace.http.user_message import user_message
 from tailrace.pacing import MANY_MESSAGES, in_thread_if, paced
-from tailrace.protocols.client_messages import with_parsed_messages
+from tailrace.protocols.common.client_config import ModelChoice
+from tailrace.protocols.common.client_messages import with_parsed_messages
+from tailrace.protocols.common.instructions import instructions_from
+from tailrace.protocols.common.validation import validated
 from tailrace.protocols.langgraph.encoder import NAME
 from tailrace.protocols.langgraph.history import NewMessages, may_repeat, new_messages_in
 from tailrace.protocols.langgraph.run_body import RunBody
 from tailrace.protocols.langgraph.view import CAPTURED_MODES, INSPECTING_MODES, View
-from tailrace.protocols.langserve.signature import BuiltinChoices, validated
 from tailrace.protocols.resent.alignment import fork_point
-from tailrace.protocols.resent.reconcile import FROM_A_PAGE
-from tailrace.records import ThreadKey, Turn
-from tailrace.runs.request import OnDisconnect, RunOptions, RunRequest, messages_in, new_id
-from tailrace.threads.state import ThreadState
+from tailrace.runs.request import OnDisconnect, RunOptions, RunRequest, messages_in
+from tailrace.services import Services
 
 Delivery = Literal["stream", "wait", "background"]
 
 
 class Decoder:
     def __init__(
-        self, server: Server, request: Request, thread_id: str | None, body: RunBody
+        self,
+        services: Services,
+        request: Request,
+        agent: Agent,
+        thread_id: str | None,
+        body: RunBody,
     ) -> None:
-        self._server = server
+        self._services = services
         self._request = request
         self._body = body
-        self._caller = Caller.of(request)
-        self._agent = self._caller.pick_agent(server.agents, body.assistant_id)
+        self._principal = principal_of(request)
+        self._agent = agent
         self._stateless = thread_id is None and body.on_completion == "delete"
-        self._thread = self._caller.thread(new_id() if thread_id is None else thread_id)
-        self._is_new = thread_id is None
+        self._thread_id = thread_id
+        self._may_read = self._principal.may("threads", "read")
         self._continues = body.input is None or body.command is not None
 
     async def decode(self, delivery: Delivery) -> RunRequest:
         body = self._body
         self._check()
-        if not self._is_new and body.if_not_exists == "reject":
-            await self._server.thread_for(self._caller, self._thread.thread_id)
+        await self._authorize_options()
+        if self._thread_id is not None and body.if_not_exists == "reject":
+            await self._services.threads.get(self._principal, self._thread_id, "create_run")
         run = RunRequest(
-            owner=self._caller.owner,
+            principal=self._principal,
             agent=self._agent.name,
             protocol=NAME,
-            thread_id=None if self._is_new else self._thread.thread_id,
+            thread_id=self._thread_id,
             input=await in_thread_if_large(self._request, self._input),
             options=self._options(delivery),
             metadata=body.metadata,
@@ -68,8 +71,7 @@ class Decoder:
                 body.multitask_strategy or body.at or delivery == "background"
             ),
         )
-        state = ThreadState(self._server.database, self._agent, self._thread)
-        base = messages_in((await state.at(body.at)).values) if body.at else None
+        base = await self._messages_at(body.at) if body.at else None
         if self._continues:
             await self._go_on(run)
         elif self._adds_messages:
@@ -96,9 +98,23 @@ class Decoder:
             raise InvalidRequest("`input` must be an object, with keys of the graph's state.")
         if unknown := sorted(body.nodes - {*self._agent.graph.nodes, END}):
             raise InvalidRequest(f"The agent {self._agent.name!r} has no node {unknown[0]!r}.")
-        inspects = body.at or INSPECTING_MODES.intersection(body.stream_mode)
-        if self._continues or inspects or body.multitask_strategy == "rollback":
-            Caller.trusted(self._request)
+
+    async def _authorize_options(self) -> None:
+        """Refuse what needs a grant before anything is read, so that no error tells of it."""
+        body, runs = self._body, self._services.runs
+        if self._continues:
+            await runs.require(self._principal, "resume")
+        if body.at or INSPECTING_MODES.intersection(body.stream_mode):
+            await runs.require(self._principal, "inspect")
+        if body.multitask_strategy == "rollback":
+            await runs.require(self._principal, "roll_back")
+
+    async def _messages_at(self, checkpoint_id: str) -> list[BaseMessage]:
+        if self._thread_id is None:
+            raise NotFound(f"A run without a thread has no checkpoint {checkpoint_id!r}.")
+        thread = await self._services.threads.get(self._principal, self._thread_id)
+        state = await self._services.threads.state(self._principal, thread)
+        return messages_in((await state.at(checkpoint_id)).values)
 
     def _options(self, delivery: Delivery) -> RunOptions:
         body = self._body
@@ -106,7 +122,7 @@ class Decoder:
             stream_mode=tuple(dict.fromkeys(body.stream_mode or ["values"])),
             stream_subgraphs=body.stream_subgraphs,
             multitask_strategy=body.multitask_strategy or "enqueue",
-            last_turn_only=self._caller.shared and not self._stateless,
+            last_turn_only=not (self._may_read or self._stateless),
         )
         capture = {*CAPTURED_MODES.intersection(view.stream_mode)}
         if delivery != "stream":
@@ -133,13 +149,15 @@ class Decoder:
         if not self._agent.takes_model_choice:
             return AgentOptions(config=config.for_graph(), context=body.context)
         where = ("context",) if body.context else ("config", "configurable")
-        chosen = validated(BuiltinChoices, config.configurable | (body.context or {}), where)
+        chosen = validated(ModelChoice, config.configurable | (body.context or {}), where)
         return AgentOptions(config=config.for_graph(), model=chosen.model, mode=chosen.mode)
 
     async def _go_on(self, run: RunRequest) -> None:
         """A turn goes on with the options that it began with, unless these say otherwise."""
         command, asked = self._body.command, run.options.agent
-        last = await self._server.database.read(runs.last, self._thread)
+        last = None
+        if self._thread_id is not None:
+            last = await self._services.runs.last(self._principal, self._thread_id)
         if command and command.resume is not None and not self._body.at:
             if last is None or last.status != "waiting":
                 raise Conflict("This conversation is not waiting for an answer.")
@@ -159,12 +177,12 @@ class Decoder:
         messages = messages_in(run.input)
         if self._agent.takes_instructions:
             messages = self._without_instructions(run, messages)
-        if self._caller.shared and [m.type for m in messages[-1:]] != ["human"]:
+        if not self._may_read and [m.type for m in messages[-1:]] != ["human"]:
             raise InvalidRequest("With this token, the last message must be the user's.")
         if base is not None:
             messages = (await self._new_messages_in(messages, base, set())).messages
-        elif may_repeat(messages) and not self._is_new:
-            messages = await self._without_repeats(run, messages)
+        elif may_repeat(messages) and self._thread_id is not None:
+            messages = await self._without_repeats(run, self._thread_id, messages)
         if not self._agent.has_public_state:
             run.input = {"messages": await self._fit_for_model(messages, run.options.agent.model)}
         elif messages_in(run.input):
@@ -174,15 +192,18 @@ class Decoder:
         self, run: RunRequest, messages: list[BaseMessage]
     ) -> list[BaseMessage]:
         """Providers take a system message only at the start, so these join the agent's own."""
-        if text := "\n\n".join(str(m.text) for m in messages if m.type == "system").strip():
-            asked = replace(
-                run.options.agent, instructions=FROM_A_PAGE * self._caller.shared + text
-            )
+        texts = [str(message.text) for message in messages if message.type == "system"]
+        if instructions := instructions_from(self._principal, texts):
+            asked = replace(run.options.agent, instructions=instructions)
             run.options = replace(run.options, agent=asked)
         return [message for message in messages if message.type != "system"]
 
-    async def _without_repeats(self, run: RunRequest, sent: list[BaseMessage]) -> list[BaseMessage]:
-        transcript, own = await self._server.database.read(_transcript, self._thread)
+    async def _without_repeats(
+        self, run: RunRequest, thread_id: str, sent: list[BaseMessage]
+    ) -> list[BaseMessage]:
+        transcript, _, own = await self._services.threads.history_for_run(
+            self._principal, thread_id, NAME
+        )
         stored = [message for turn in transcript for message in turn.messages]
         seen = {m.id for turn in transcript if turn.number in own for m in turn.messages}
         kept, new = await self._new_messages_in(sent, stored, seen)
@@ -204,22 +225,16 @@ class Decoder:
                 'There is no new message. Send an `input` such as {"messages": '
                 '[{"type": "human", "content": "Hi"}]}.'
             )
-        # The thread that is kept after a threadless run has no id yet to store files under.
-        thread_id = None if self._is_new else self._thread.thread_id
         async for message in paced(messages):
             if message.type == "human":
                 made = await user_message(
-                    self._server,
+                    self._services,
                     self._request,
                     self._agent,
                     message.content,
-                    thread_id=thread_id,
+                    thread_id=self._thread_id,
                     model=model,
                     where="input.messages.content",
                 )
                 message.content = made.content
         return messages
-
-
-def _transcript(connection: Connection, thread: ThreadKey) -> tuple[list[Turn], set[int]]:
-    return turns.transcript(connection, thread), search.turns_through(connection, thread, NAME)

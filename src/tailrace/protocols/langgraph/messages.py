@@ -4,7 +4,7 @@ from langchain_core.utils.json import parse_partial_json
 
 from tailrace.events import ReasoningDelta, TextDelta, ToolArgumentsDelta
 from tailrace.jsontext import Json, plain
-from tailrace.protocols.call_chunks import CallChunks
+from tailrace.protocols.common.call_chunks import CallChunks
 
 Delta = TextDelta | ReasoningDelta | ToolArgumentsDelta
 

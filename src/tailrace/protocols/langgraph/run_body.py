@@ -8,8 +8,8 @@ from pydantic import AliasChoices, BeforeValidator, Field
 from tailrace.errors import InvalidRequest
 from tailrace.http.bodies import MAX_NAMES, Body, Metadata, Names
 from tailrace.jsontext import Json
-from tailrace.protocols.client_config import ClientConfig
-from tailrace.protocols.client_messages import with_parsed_messages
+from tailrace.protocols.common.client_config import ClientConfig
+from tailrace.protocols.common.client_messages import with_parsed_messages
 from tailrace.protocols.langgraph.state import AtCheckpoint
 from tailrace.protocols.langgraph.unsupported import NotSupported
 from tailrace.protocols.langgraph.view import Mode

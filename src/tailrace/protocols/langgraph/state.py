@@ -7,14 +7,13 @@ from fastapi import APIRouter, Query, Request, Response
 from langgraph.types import StateUpdate
 from pydantic import BeforeValidator, Field
 
+from tailrace.http.auth import principal_of
 from tailrace.http.bodies import Body, Names, json_response
-from tailrace.http.caller import Caller
-from tailrace.http.protocol import Server
 from tailrace.jsontext import Json
-from tailrace.protocols.client_messages import with_parsed_messages
+from tailrace.protocols.common.client_messages import with_parsed_messages
 from tailrace.protocols.langgraph.replies import CheckpointReply, StateReply
 from tailrace.protocols.langgraph.shapes import THREAD, checkpoint_shape, selected, state_shape
-from tailrace.runs.state_update import update_state
+from tailrace.services import Services
 from tailrace.threads.state import ThreadState
 
 CheckpointId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{0,64}$")]
@@ -65,18 +64,11 @@ class UpdateAtCheckpoint(Update, AtCheckpoint):
     pass
 
 
-async def state_for(
-    server: Server, caller: Caller, thread_id: str, namespace: str = ""
-) -> ThreadState:
-    thread = await server.thread_for(caller, thread_id)
-    agent = caller.pick_agent(server.agents, thread.agent)
-    return ThreadState(server.database, agent, thread.key, namespace)
-
-
-def add_routes(router: APIRouter, server: Server) -> None:
+def add_routes(router: APIRouter, services: Services) -> None:
     async def opened(request: Request, thread_id: str, where: AtCheckpoint) -> ThreadState:
-        caller = Caller.trusted(request)
-        return await state_for(server, caller, thread_id, where.checkpoint.checkpoint_ns)
+        principal = principal_of(request)
+        thread = await services.threads.get(principal, thread_id)
+        return await services.threads.state(principal, thread, where.checkpoint.checkpoint_ns)
 
     @router.post(
         f"{THREAD}/state/checkpoint",
@@ -119,8 +111,13 @@ def add_routes(router: APIRouter, server: Server) -> None:
         request: Request, thread_id: str, body: UpdateAtCheckpoint
     ) -> Response:
         """Refused while a run is live. An update of an earlier checkpoint forks the thread."""
-        state = await opened(request, thread_id, body)
-        address = await update_state(server.engine, state, [[body.for_graph()]], body.at)
+        address = await services.threads.update_state(
+            principal_of(request),
+            thread_id,
+            [[body.for_graph()]],
+            namespace=body.checkpoint.checkpoint_ns,
+            checkpoint_id=body.at,
+        )
         checkpoint = checkpoint_shape(address)
         # Python's client reads the first, and JS's the second.
         return json_response({"checkpoint": checkpoint, "configurable": checkpoint} | checkpoint)

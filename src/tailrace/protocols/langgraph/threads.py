@@ -8,13 +8,11 @@ from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
-from sqlalchemy import Connection
 
-from tailrace.db.tables import search, threads
+from tailrace.access.principal import Principal
 from tailrace.errors import Conflict, NotFound, TailraceError
-from tailrace.http.bodies import Body, Metadata, Names, check_metadata, json_response
-from tailrace.http.caller import Caller
-from tailrace.http.protocol import Server
+from tailrace.http.auth import principal_of
+from tailrace.http.bodies import Body, Metadata, Names, json_response
 from tailrace.jsontext import Json, contains
 from tailrace.protocols.langgraph.replies import ThreadReply
 from tailrace.protocols.langgraph.shapes import (
@@ -25,12 +23,11 @@ from tailrace.protocols.langgraph.shapes import (
     statuses_shown_as,
     thread_shape,
 )
-from tailrace.protocols.langgraph.state import Update, state_for
+from tailrace.protocols.langgraph.state import Update
 from tailrace.protocols.langgraph.unsupported import NotSupported
-from tailrace.records import Status, Thread, ThreadKey, ThreadQuery
+from tailrace.records import Status, Thread, ThreadQuery
 from tailrace.runs.request import new_id
-from tailrace.runs.state_update import update_state
-from tailrace.threads.state import ThreadState
+from tailrace.services import Services
 
 PAGE = 100
 _AGENT_KEYS = ("graph_id", "assistant_id")
@@ -63,11 +60,10 @@ class ThreadFilter(Body):
     values: Json = Field({}, description="Slow: each thread's state is loaded.")
     status: ThreadStatus | None = None
 
-    def query(self, caller: Caller, **order: Any) -> ThreadQuery:
+    def query(self, **order: Any) -> ThreadQuery:
         named = [self.metadata[key] for key in _AGENT_KEYS if key in self.metadata]
-        agents = {str(name).replace("\0", " ") for name in [*named, caller.agent] if name}
+        agents = {str(name).replace("\0", " ") for name in named if name}
         return ThreadQuery(
-            owner=caller.owner,
             agents=agents,
             ids=self.ids,
             metadata={k: v for k, v in self.metadata.items() if k not in _AGENT_KEYS},
@@ -90,20 +86,21 @@ class ThreadSearch(ThreadFilter):
 
 
 class ThreadShapes:
-    """Loads threads with their status and state."""
+    """Loads threads with their status and state, for one request."""
 
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, services: Services, request: Request) -> None:
+        self._threads = services.threads
+        self._principal = principal_of(request)
 
-    async def one(self, key: ThreadKey) -> Json:
-        if found := await self.page(ThreadQuery(owner=key.owner, ids=[key.thread_id]), 1):
-            return found[0]
-        raise NotFound(f"There is no conversation with the id {key.thread_id!r}.")
+    async def one(self, thread_id: str) -> Json:
+        thread = await self._threads.get(self._principal, thread_id)
+        status = await self._threads.status(self._principal, thread)
+        return await self._shape(thread, status, with_state=True)
 
     async def page(
         self, query: ThreadQuery, limit: int, offset: int = 0, *, with_state: bool = True
     ) -> list[Json]:
-        found = await self._server.database.read(search.find_threads, query, limit, offset)
+        found = await self._threads.search(self._principal, query, limit, offset)
         return [await self._shape(thread, status, with_state) for thread, status in found]
 
     async def with_values(self, query: ThreadQuery, values: Json) -> AsyncIterator[Json]:
@@ -118,50 +115,54 @@ class ThreadShapes:
         state = None
         if with_state:
             with suppress(NotFound):  # its agent is not served any more
-                agent = self._server.agents.get(thread.agent)
-                state = await ThreadState(self._server.database, agent, thread.key).at()
+                thread_state = await self._threads.state(self._principal, thread)
+                state = await thread_state.at()
         return thread_shape(thread, status, state)
 
 
-def add_routes(router: APIRouter, server: Server) -> None:
-    shapes = ThreadShapes(server)
-
+def add_routes(router: APIRouter, services: Services) -> None:
     @router.post("/threads", summary="Create a thread", response_model=ThreadReply)
     async def create_thread(request: Request, body: NewThread) -> Response:
         """`metadata.graph_id` gives the thread to an agent. Otherwise its first run does."""
-        caller = Caller.trusted(request) if body.supersteps else Caller.of(request)
+        principal = principal_of(request)
+        if body.supersteps:
+            await services.threads.require(principal, "update")
         body.refuse_ttl()
-        key = caller.thread(new_id() if body.thread_id is None else body.thread_id)
-        thread = Thread(
-            **key.columns, agent=_agent_for(body, caller, server), metadata=body.metadata
-        )
+        thread_id = new_id() if body.thread_id is None else body.thread_id
+        agent = await _agent_for(body, principal, services)
         supersteps = [[update.for_graph() for update in step.updates] for step in body.supersteps]
-        if not await server.database.write(threads.create, thread):
+        thread = await services.threads.create(principal, thread_id, agent, body.metadata)
+        if thread is None:
             if body.if_exists == "raise":
-                raise Conflict(f"There is a conversation with the id {key.thread_id!r} already.")
-            await server.thread_for(caller, key.thread_id)
-            if not caller.shared:
-                return json_response(await shapes.one(key))
+                raise Conflict(f"There is a conversation with the id {thread_id!r} already.")
+            if principal.may("threads", "read"):
+                return json_response(await ThreadShapes(services, request).one(thread_id))
+            # This caller is told only what it sent.
+            await services.threads.get(principal, thread_id, "create_run")
+            thread = Thread(
+                owner=principal.owner, thread_id=thread_id, agent=agent, metadata=body.metadata
+            )
         elif supersteps:
             try:
-                state = await state_for(server, caller, key.thread_id)
-                await update_state(server.engine, state, supersteps)
+                await services.threads.update_state(principal, thread_id, supersteps)
             except TailraceError:
-                await server.engine.delete_thread(key)
+                await services.threads.delete(principal, thread_id)
                 raise
-            return json_response(await shapes.one(key))
+            return json_response(await ThreadShapes(services, request).one(thread_id))
         return json_response(thread_shape(thread, "completed", None))
 
     @router.post("/threads/search", summary="Find threads", response_model=list[ThreadReply])
     async def search_threads(request: Request, body: ThreadSearch) -> Response:
         order_by = body.sort_by.removeprefix("state_")
-        query = body.query(
-            Caller.trusted(request), order_by=order_by, descending=body.sort_order == "desc"
-        )
+        shapes = ThreadShapes(services, request)
+        query = body.query(order_by=order_by, descending=body.sort_order == "desc")
         if body.values:
-            found, skip = [], body.offset
+            found, skipped = [], 0
             async for shape in shapes.with_values(query, body.values):
-                found += [shape] if (skip := skip - 1) < 0 else []
+                if skipped < body.offset:
+                    skipped += 1
+                    continue
+                found.append(shape)
                 if len(found) == body.limit:
                     break
         else:
@@ -173,15 +174,15 @@ def add_routes(router: APIRouter, server: Server) -> None:
 
     @router.post("/threads/count", summary="Count the threads that match")
     async def count_threads(request: Request, body: ThreadFilter) -> int:
-        query = body.query(Caller.trusted(request))
+        query = body.query()
         if body.values:
+            shapes = ThreadShapes(services, request)
             return sum([1 async for _ in shapes.with_values(query, body.values)])
-        return await server.database.read(search.count_threads, query)
+        return await services.threads.count(principal_of(request), query)
 
     @router.get(THREAD, summary="Get a thread and its values", response_model=ThreadReply)
     async def get_thread(request: Request, thread_id: str) -> Response:
-        thread = await server.thread_for(Caller.trusted(request), thread_id)
-        return json_response(await shapes.one(thread.key))
+        return json_response(await ThreadShapes(services, request).one(thread_id))
 
     @router.patch(
         THREAD,
@@ -191,30 +192,24 @@ def add_routes(router: APIRouter, server: Server) -> None:
     )
     async def update_thread(request: Request, thread_id: str, body: ThreadChange) -> Response:
         body.refuse_ttl()
-        thread = await server.thread_for(Caller.trusted(request), thread_id)
-        await server.database.write(_merge_metadata, thread.key, body.metadata)
-        await server.engine.change_thread(thread.key)
+        await services.threads.merge_metadata(principal_of(request), thread_id, body.metadata)
         if "return=minimal" in request.headers.get("prefer", ""):
             return Response(status_code=204)
-        return json_response(await shapes.one(thread.key))
+        return json_response(await ThreadShapes(services, request).one(thread_id))
 
     @router.delete(THREAD, summary="Delete a thread", status_code=204)
     async def delete_thread(request: Request, thread_id: str) -> None:
         """Its runs are stopped and deleted too."""
-        thread = await server.thread_for(Caller.trusted(request), thread_id)
-        await server.engine.delete_thread(thread.key)
+        await services.threads.delete(principal_of(request), thread_id)
 
 
-def _agent_for(body: NewThread, caller: Caller, server: Server) -> str | None:
+async def _agent_for(body: NewThread, principal: Principal, services: Services) -> str | None:
     named = body.metadata.get("graph_id")
-    if isinstance(named, str) or caller.agent:
-        return caller.pick_agent(server.agents, named if isinstance(named, str) else None).name
+    if isinstance(named, str):
+        return (await services.assistants.get(principal, named)).name
+    if principal.agents:  # or the thread would not be in its own lists
+        return (await services.assistants.get(principal)).name
     return None
-
-
-def _merge_metadata(connection: Connection, key: ThreadKey, changes: Json) -> None:
-    thread = threads.get(connection, key, lock=True)
-    threads.touch(connection, key, metadata=check_metadata(thread.metadata | changes))
 
 
 def _extracted(thread: Json, paths: dict[str, str]) -> Json:

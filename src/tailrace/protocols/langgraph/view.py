@@ -5,8 +5,8 @@ from typing import Any, Literal
 import msgspec
 
 from tailrace.jsontext import Json
+from tailrace.protocols.common.last_turn import last_turn
 from tailrace.protocols.langgraph.shapes import STEP_FAILED
-from tailrace.protocols.last_turn import last_turn
 from tailrace.records import Run
 from tailrace.runs.request import RunOptions
 

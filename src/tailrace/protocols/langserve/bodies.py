@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tailrace.http.bodies import Body, Names
-from tailrace.protocols.client_config import ClientConfig
+from tailrace.protocols.common.client_config import ClientConfig
 
 MAX_BATCH_SIZE = 100
 BATCH_CONCURRENCY = 16

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from tailrace.access.principal import Principal
 from tailrace.agents.agent import Agent, AgentOptions
 from tailrace.errors import Forbidden, Unprocessable
-from tailrace.http.caller import Caller
 from tailrace.jsontext import Json
+from tailrace.protocols.common.client_config import ModelChoice
+from tailrace.protocols.common.validation import Where, validated
 from tailrace.protocols.langserve.bodies import Config
-from tailrace.protocols.langserve.signature import BuiltinChoices, Signature, Where, validated
+from tailrace.protocols.langserve.signature import Signature
 from tailrace.runs.recording.results import CHUNKS, OUTPUT, TOTALS
 from tailrace.runs.recording.spans import SPAN_INPUTS, SPANS
 from tailrace.runs.request import RunOptions, RunRequest
@@ -31,7 +33,7 @@ STREAM_EVENTS = Method("stream_events", (SPANS, SPAN_INPUTS, CHUNKS), shows_hist
 class Target:
     """What a request's path and token select."""
 
-    caller: Caller
+    principal: Principal
     agent: Agent
     signature: Signature
     config: Config  # from the hash
@@ -47,7 +49,7 @@ class Target:
     ) -> RunRequest:
         config = config.over(self.config)
         thread_id = _thread_id(config)
-        restricted = self.caller.shared and thread_id is not None
+        restricted = thread_id is not None and not self.principal.may("threads", "read")
         # A step of a user's graph, such as a prompt, may give the conversation in any form.
         shows_any_value = SPANS in method.capture and self.agent.has_public_state
         if restricted and (method.shows_history or shows_any_value):
@@ -67,7 +69,7 @@ class Target:
             stateless=thread_id is None,
         )
         run = RunRequest(
-            owner=self.caller.owner,
+            principal=self.principal,
             agent=self.agent.name,
             protocol=method.protocol,
             thread_id=thread_id,
@@ -84,7 +86,7 @@ class Target:
         for_graph = config.for_graph()
         if self.agent.takes_model_choice:
             configurable = for_graph.pop("configurable", {})
-            chosen = validated(BuiltinChoices, configurable, ("config", "configurable"))
+            chosen = validated(ModelChoice, configurable, ("config", "configurable"))
             return AgentOptions(model=chosen.model, mode=chosen.mode, config=for_graph)
         return AgentOptions(config=for_graph, context=self.signature.context(config.configurable))
 

@@ -11,12 +11,13 @@ from tailrace.errors import TailraceError
 from tailrace.events import Detail, InterruptRaised, RunFinished
 from tailrace.http.bodies import json_response
 from tailrace.http.disconnect import unless_client_leaves
-from tailrace.http.protocol import Server
+from tailrace.http.runs import complete
 from tailrace.jsontext import Json
 from tailrace.protocols.langserve.mistakes import failure_body
 from tailrace.protocols.langserve.stream import with_text_content
 from tailrace.runs.recording.results import OUTPUT
 from tailrace.runs.request import RunRequest
+from tailrace.services import Services
 
 
 class Result(NamedTuple):
@@ -34,18 +35,18 @@ class _Unfinished(Exception):
         self.response.headers["X-Run-Id"] = body["run_id"]
 
 
-async def invoke(server: Server, request: Request, run: RunRequest) -> Response:
+async def invoke(services: Services, request: Request, run: RunRequest) -> Response:
     def reply(results: list[Result]) -> Response:
         response = json_response({"output": results[0].output, "metadata": results[0].metadata})
         response.headers["X-Run-Id"] = results[0].run_id
         return response
 
-    server.prepare(request, run)
-    return await unless_client_leaves(request, _answer(server, [run], 1, reply))
+    complete(request, run)
+    return await unless_client_leaves(request, _answer(services, [run], 1, reply))
 
 
 async def batch(
-    server: Server, request: Request, runs: Sequence[RunRequest], concurrency: int
+    services: Services, request: Request, runs: Sequence[RunRequest], concurrency: int
 ) -> Response:
     def reply(results: list[Result]) -> Response:
         metadata = {
@@ -55,24 +56,25 @@ async def batch(
         return json_response({"output": [r.output for r in results], "metadata": metadata})
 
     for position, run in enumerate(runs):
-        server.prepare(request, run)
+        complete(request, run)
+        await services.runs.check(run)  # all of them, before any starts
         run.same_content_is_retry = False
         run.idempotency_key = run.idempotency_key and f"{run.idempotency_key} {position}"
-    return await unless_client_leaves(request, _answer(server, runs, concurrency, reply))
+    return await unless_client_leaves(request, _answer(services, runs, concurrency, reply))
 
 
 async def _answer(
-    server: Server,
+    services: Services,
     runs: Sequence[RunRequest],
     concurrency: int,
     reply: Callable[[list[Result]], Response],
 ) -> Response:
-    """All or nothing. The first failure stops the other runs."""
+    """Reply with every result, or with the first failure, which stops the other runs."""
     slots = asyncio.Semaphore(concurrency)
 
     async def limited(run: RunRequest) -> Result:
         async with slots:
-            return await _result(server, run)
+            return await _result(services, run)
 
     work = [asyncio.create_task(limited(run)) for run in runs]
     try:
@@ -87,8 +89,8 @@ async def _answer(
         await asyncio.gather(*work, return_exceptions=True)
 
 
-async def _result(server: Server, run: RunRequest) -> Result:
-    starting = asyncio.create_task(server.engine.start(run))
+async def _result(services: Services, run: RunRequest) -> Result:
+    starting = asyncio.create_task(services.runs.start(run))
     try:
         reader = await asyncio.shield(starting)
     except asyncio.CancelledError:

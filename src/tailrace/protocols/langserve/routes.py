@@ -1,6 +1,6 @@
 """Each agent's routes, under `/NAME` and `/NAME/c/HASH`."""
 
-from functools import cache
+import asyncio
 from typing import Any, cast
 from urllib.parse import urlencode
 
@@ -9,13 +9,15 @@ from fastapi.responses import RedirectResponse
 from langchain_core.runnables import RunnableConfig
 
 from tailrace.errors import Unprocessable
+from tailrace.http.auth import principal_of
 from tailrace.http.bodies import json_response
-from tailrace.http.caller import Caller
 from tailrace.http.headers import documented
 from tailrace.http.large_bodies import in_thread_if_large
 from tailrace.http.openapi import event_stream
-from tailrace.http.protocol import Server
+from tailrace.http.protocol import MakeEncoder
+from tailrace.http.runs import stream_run
 from tailrace.jsontext import Json
+from tailrace.protocols.common.validation import validated
 from tailrace.protocols.langserve import calls, invoke
 from tailrace.protocols.langserve.bodies import (
     BATCH_CONCURRENCY,
@@ -29,8 +31,18 @@ from tailrace.protocols.langserve.calls import Method, Target
 from tailrace.protocols.langserve.config_hash import decode_config
 from tailrace.protocols.langserve.mistakes import ListsMistakes
 from tailrace.protocols.langserve.replies import BatchReply, InvokeReply
-from tailrace.protocols.langserve.signature import Part, Signature, validated
+from tailrace.protocols.langserve.signature import Part, Signature
+from tailrace.protocols.langserve.stream import StreamEncoder
+from tailrace.protocols.langserve.stream_events import StreamEventsEncoder
+from tailrace.protocols.langserve.stream_log import StreamLogEncoder
+from tailrace.services import Services
 
+ENCODERS: dict[str, MakeEncoder] = {
+    calls.INVOKE.protocol: StreamEncoder,
+    calls.STREAM.protocol: StreamEncoder,
+    calls.STREAM_LOG.protocol: StreamLogEncoder,
+    calls.STREAM_EVENTS.protocol: StreamEventsEncoder,
+}
 _SUMMARIES = {
     "invoke": "Run an agent and get its output",
     "batch": "Run an agent on several inputs",
@@ -44,26 +56,27 @@ _SUMMARIES = {
 
 
 class Endpoints:
-    def __init__(self, server: Server) -> None:
-        self._server = server
+    def __init__(self, services: Services) -> None:
+        self._services = services
         # Made at first use: an agent's graph is final only once the server has started.
-        self._signature = cache(lambda name: Signature(server.agents.get(name)))
+        self._signatures: dict[str, Signature] = {}
 
     async def invoke(
         self, request: Request, agent: str, body: InvokeRequest, config_hash: str = ""
     ) -> Response:
         """Run the agent, and return its output."""
-        target = self._target(request, agent, config_hash)
+        target = await self._target(request, agent, config_hash)
         run = await in_thread_if_large(
             request, target.run_request, calls.INVOKE, body.input, body.config
         )
-        return await invoke.invoke(self._server, request, run)
+        return await invoke.invoke(self._services, request, run)
 
     async def batch(
         self, request: Request, agent: str, body: BatchRequest, config_hash: str = ""
     ) -> Response:
         """Run the agent on several inputs. If one run fails, the whole batch does."""
-        target, count = self._target(request, agent, config_hash), len(body.inputs)
+        target = await self._target(request, agent, config_hash)
+        count = len(body.inputs)
         configs = body.config if isinstance(body.config, list) else [body.config] * count
         if len(configs) != count:
             raise Unprocessable(f"There are {count} inputs but {len(configs)} configs.")
@@ -74,7 +87,7 @@ class Endpoints:
             for position, (input, config) in enumerate(zip(body.inputs, configs, strict=True))
         ]
         concurrency = min([BATCH_CONCURRENCY, *(config.max_concurrency for config in configs)])
-        return await invoke.batch(self._server, request, runs, concurrency)
+        return await invoke.batch(self._services, request, runs, concurrency)
 
     async def stream(
         self, request: Request, agent: str, body: InvokeRequest, config_hash: str = ""
@@ -94,48 +107,52 @@ class Endpoints:
         """Stream the events of LangChain's `astream_events` in `data`, then `end` or `error`."""
         return await self._stream(calls.STREAM_EVENTS, request, agent, body, config_hash)
 
-    def input_schema(self, request: Request, agent: str, config_hash: str = "") -> Response:
+    async def input_schema(self, request: Request, agent: str, config_hash: str = "") -> Response:
         """The JSON Schema of the agent's input."""
-        return self._schema("input", request, agent, config_hash)
+        return await self._schema("input", request, agent, config_hash)
 
-    def output_schema(self, request: Request, agent: str, config_hash: str = "") -> Response:
+    async def output_schema(self, request: Request, agent: str, config_hash: str = "") -> Response:
         """The JSON Schema of the agent's output."""
-        return self._schema("output", request, agent, config_hash)
+        return await self._schema("output", request, agent, config_hash)
 
-    def config_schema(self, request: Request, agent: str, config_hash: str = "") -> Response:
+    async def config_schema(self, request: Request, agent: str, config_hash: str = "") -> Response:
         """The JSON Schema of the agent's config."""
-        return self._schema("config", request, agent, config_hash)
+        return await self._schema("config", request, agent, config_hash)
 
     async def playground(self, request: Request, agent: str) -> Response:
         """Go to the agent in the console."""
-        query = urlencode({"agent": self._target(request, agent, "").agent.name})
+        target = await self._target(request, agent, "")
+        query = urlencode({"agent": target.agent.name})
         return RedirectResponse(f"{request.scope.get('root_path', '')}/console?{query}")
 
     async def _stream(
         self, method: Method, request: Request, agent: str, body: InvokeRequest, config_hash: str
     ) -> Response:
         filters = body.model_dump(include=set(Filters.model_fields), exclude_none=True)
-        target = self._target(request, agent, config_hash)
+        target = await self._target(request, agent, config_hash)
         run = await in_thread_if_large(
             request, target.run_request, method, body.input, body.config, filters=filters
         )
-        return await self._server.stream(request, run)
+        return await stream_run(self._services, request, run, ENCODERS[method.protocol])
 
-    def _schema(self, part: Part, request: Request, agent: str, config_hash: str) -> Response:
-        target = self._target(request, agent, config_hash)
+    async def _schema(self, part: Part, request: Request, agent: str, config_hash: str) -> Response:
+        target = await self._target(request, agent, config_hash)
         config = cast(RunnableConfig, target.config.for_graph())
-        return json_response(target.signature.schema(part, config))
+        return json_response(await asyncio.to_thread(target.signature.schema, part, config))
 
-    def _target(self, request: Request, name: str, config_hash: str) -> Target:
-        caller = Caller.of(request)
-        agent = caller.pick_agent(self._server.agents, name)
+    async def _target(self, request: Request, name: str, config_hash: str) -> Target:
+        principal = principal_of(request)
+        agent = await self._services.assistants.get(principal, name)
         config = validated(Config, decode_config(config_hash), ("config",))
-        return Target(caller, agent, self._signature(agent.name), config)
+        signature = self._signatures.get(agent.name)
+        if signature is None or signature.agent is not agent:  # a second start has new agents
+            signature = self._signatures[agent.name] = Signature(agent)
+        return Target(principal, agent, signature, config)
 
 
-def routes(server: Server) -> APIRouter:
+def routes(services: Services) -> APIRouter:
     router = APIRouter(tags=["LangServe"], route_class=ListsMistakes)
-    to = Endpoints(server)
+    to = Endpoints(services)
 
     def add(method: str, endpoint: Any, **options: Any) -> None:
         name = endpoint.__name__

@@ -3,35 +3,26 @@
 from collections.abc import Callable
 from functools import cached_property
 from inspect import get_annotations
-from typing import Annotated, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 from fastapi.exceptions import RequestValidationError
 from langchain_core.messages import AnyMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
-from pydantic import BaseModel, RootModel, ValidationError, create_model
+from pydantic import BaseModel, RootModel, create_model
 
 from tailrace.agents.agent import Agent
 from tailrace.errors import InvalidRequest, Unprocessable
-from tailrace.http.bodies import Body, Word
 from tailrace.jsontext import Json
-from tailrace.protocols.client_messages import parse_message, parse_messages
-from tailrace.tools.web import Mode
+from tailrace.protocols.common.client_config import ModelChoice
+from tailrace.protocols.common.client_messages import parse_message, parse_messages
+from tailrace.protocols.common.validation import Where, dotted, validated
 
 Part = Literal["input", "output", "config"]
-Where = tuple[str | int, ...]
-
-
-class BuiltinChoices(Body):
-    """The `configurable` of a built-in agent."""
-
-    thread_id: str | None = None
-    model: str | None = None
-    mode: Annotated[Mode, Word] = "fast"
 
 
 class Signature:
     def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+        self.agent = agent
         self._runnable = agent.runnable
 
     def schema(self, part: Part, config: RunnableConfig) -> Json:
@@ -48,22 +39,22 @@ class Signature:
             raise _missing(where)
         if self._runnable:
             return _parsed_messages(_arguments(self._validated(sent, where), sent), where)
-        if self._agent.chats:
+        if self.agent.chats:
             return self._chat_state(sent, where)
         return self._state(sent, where)
 
     def _chat_state(self, sent: Any, where: Where) -> Json:
         if not isinstance(sent, dict):
-            raise Unprocessable(f"`{_dotted(where)}` must be an object that has `messages`.")
-        keys = self._agent.graph.channels if self._agent.has_public_state else ()
+            raise Unprocessable(f"`{dotted(where)}` must be an object that has `messages`.")
+        keys = self.agent.graph.channels if self.agent.has_public_state else ()
         others = {key: value for key, value in sent.items() if key in keys and key != "messages"}
         state: Json = self._state(others, where) if others else {}
         at_messages = *where, "messages"
         if sent.get("messages"):
-            messages = parse_messages(sent["messages"], _dotted(at_messages))
-            if self._agent.takes_model_choice and _is_empty_question(messages[-1]):
+            messages = parse_messages(sent["messages"], dotted(at_messages))
+            if self.agent.takes_model_choice and _is_empty_question(messages[-1]):
                 raise InvalidRequest(
-                    f"The last of `{_dotted(at_messages)}` is empty. Send the user's message in it."
+                    f"The last of `{dotted(at_messages)}` is empty. Send the user's message in it."
                 )
             return state | {"messages": messages}
         if not state:
@@ -73,8 +64,8 @@ class Signature:
     def _state(self, sent: Any, where: Where) -> Any:
         """A graph's input may leave keys out, and must not reset them to their defaults."""
         if not isinstance(sent, dict):
-            if not isinstance(self._agent.graph.output_channels, str):
-                raise Unprocessable(f"`{_dotted(where)}` must be an object: the graph's state.")
+            if not isinstance(self.agent.graph.output_channels, str):
+                raise Unprocessable(f"`{dotted(where)}` must be an object: the graph's state.")
             return _parsed_messages(_arguments(self._validated(sent, where), sent), where)
         try:
             state = _arguments(self._validated(sent, where), sent)
@@ -97,36 +88,26 @@ class Signature:
 
     @cached_property
     def _context_keys(self) -> set[str]:
-        if self._runnable or not self._agent.has_public_state:
+        if self._runnable or not self.agent.has_public_state:
             return set()
-        classes = getattr(self._agent.graph.context_schema, "__mro__", ())
+        classes = getattr(self.agent.graph.context_schema, "__mro__", ())
         return {key for cls in classes for key in get_annotations(cls)}
 
     def _model(self, part: Part, config: RunnableConfig) -> Any:
-        if not self._agent.has_public_state:
+        if not self.agent.has_public_state:
             if part == "config":
-                return create_model("Config", configurable=(BuiltinChoices, None))
+                return create_model("Config", configurable=(ModelChoice, None))
             return create_model(part.title(), messages=(list[AnyMessage], ...))
-        served: Runnable[Any, Any] = self._runnable or self._agent.graph
+        served: Runnable[Any, Any] = self._runnable or self.agent.graph
         if part == "input":
             return served.get_input_schema(config)
         if part == "output":
             return served.get_output_schema(config)
         if self._runnable:
             return self._runnable.config_schema(include=["configurable"])
-        context = self._agent.graph.context_schema
+        context = self.agent.graph.context_schema
         fields: Json = {"configurable": (context, None)} if context else {}
         return create_model(served.get_name("Config"), **fields)
-
-
-def validated(model: type[BaseModel], sent: Any, where: Where) -> Any:
-    try:
-        return model.model_validate(sent)
-    except ValidationError as error:
-        mistakes = [{**m, "loc": ("body", *where, *m["loc"])} for m in error.errors()]
-        raise RequestValidationError(mistakes) from None
-    except (KeyError, TypeError, AttributeError):  # LangChain's own validators index blindly
-        raise Unprocessable(f"`{_dotted(where)}` does not fit the input schema.") from None
 
 
 def _if_possible(make: Callable[[], Any]) -> Any:
@@ -157,7 +138,7 @@ def _parsed_messages(value: Any, where: Where) -> Any:
     """For a field of the type `BaseMessage`, Pydantic builds that very class."""
     if isinstance(value, BaseMessage):
         return parse_message(
-            value.model_dump(exclude_unset=True) | {"type": value.type}, _dotted(where)
+            value.model_dump(exclude_unset=True) | {"type": value.type}, dotted(where)
         )
     if type(value) is list:
         return [_parsed_messages(item, (*where, index)) for index, item in enumerate(value)]
@@ -178,7 +159,3 @@ def _is_absent(mistake: Json, where: Where) -> bool:
 def _missing(where: Where) -> RequestValidationError:
     mistake = {"type": "missing", "loc": ("body", *where), "msg": "Field required, and not empty"}
     return RequestValidationError([mistake])
-
-
-def _dotted(where: Where) -> str:
-    return ".".join(map(str, where))

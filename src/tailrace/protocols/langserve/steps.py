@@ -14,7 +14,7 @@ from tailrace.events import (
     ToolArgumentsDelta,
 )
 from tailrace.jsontext import Json, dumps
-from tailrace.protocols.call_chunks import CallChunks
+from tailrace.protocols.common.call_chunks import CallChunks
 from tailrace.protocols.langserve.bodies import Filters
 from tailrace.protocols.langserve.stream import RunnableEncoder
 from tailrace.records import Run

@@ -6,8 +6,8 @@ from typing import Any
 from tailrace.events import Detail, Event, InterruptRaised, RunFinished, RunStarted
 from tailrace.http.encoder import Encoder, sse
 from tailrace.interrupts import Interrupt
+from tailrace.protocols.common.last_turn import last_turn
 from tailrace.protocols.langserve.mistakes import failure_body
-from tailrace.protocols.last_turn import last_turn
 from tailrace.records import Run
 from tailrace.runs.recording.results import CHUNKS, OUTPUT
 from tailrace.runs.request import RunOptions

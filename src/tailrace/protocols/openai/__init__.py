@@ -7,13 +7,13 @@ from fastapi import APIRouter, Request, Response
 
 from tailrace.agents.agent import Agent
 from tailrace.errors import NotFound
+from tailrace.http.auth import principal_of
 from tailrace.http.bodies import json_response
-from tailrace.http.caller import Caller
 from tailrace.http.disconnect import unless_client_leaves
 from tailrace.http.headers import documented, header_in
 from tailrace.http.large_bodies import in_thread_if_large
 from tailrace.http.openapi import event_stream
-from tailrace.http.protocol import Protocol, Server
+from tailrace.http.protocol import WireProtocol
 from tailrace.protocols.openai.encoder import NAME, ChunkEncoder, completion, error_body
 from tailrace.protocols.openai.replies import AgentList, ChatCompletion, ListedAgent, OpenAiError
 from tailrace.protocols.openai.request import ChatCompletionRequest
@@ -22,6 +22,7 @@ from tailrace.protocols.resent.chat import Chat
 from tailrace.records import Run
 from tailrace.runs.reader import Reader
 from tailrace.runs.request import RunOptions
+from tailrace.services import Services
 
 THREAD_HEADER = "X-Thread-Id"
 OPEN_WEBUI_HEADER = "X-OpenWebUI-Chat-Id"
@@ -30,7 +31,7 @@ OPEN_WEBUI_TASK = "### Task:"
 _HEADERS = {THREAD_HEADER: "Keeps the conversation under this id. Without it, none is kept."}
 
 
-def routes(server: Server) -> APIRouter:
+def routes(services: Services) -> APIRouter:
     router = APIRouter(prefix="/v1", tags=["OpenAI"])
     started_at = int(time.time())
 
@@ -40,13 +41,13 @@ def routes(server: Server) -> APIRouter:
     @router.get("/models", summary="List agents as models")
     async def list_models(request: Request) -> AgentList:
         """The agents that the caller can chat with."""
-        agents = _usable_agents(server, request)
+        agents = await _usable_agents(services, request)
         return AgentList(data=[as_model(agent) for agent in agents])
 
     @router.get("/models/{model}", summary="Get an agent as a model")
     async def get_model(request: Request, model: str) -> ListedAgent:
         """One agent, as a model."""
-        return as_model(_agent(server, request, model))
+        return as_model(await _agent(services, request, model))
 
     @router.post(
         "/chat/completions",
@@ -57,31 +58,31 @@ def routes(server: Server) -> APIRouter:
     )
     async def create_chat_completion(request: Request, body: ChatCompletionRequest) -> Response:
         """Answer a conversation, whole or in chunks."""
-        agent = _agent(server, request, body.model)
+        agent = await _agent(services, request, body.model)
         chat = await in_thread_if_large(request, _chat, request, body)
         view = {"include_usage": body.stream_options.include_usage}
         options = RunOptions(on_disconnect="cancel", view=view)
         if body.stream:
-            return await reconcile.stream(server, request, agent, chat, options)
-        reader, run = await reconcile.start(server, request, agent, chat, options)
+            return await reconcile.stream(services, request, agent, chat, options, ChunkEncoder)
+        reader, run = await reconcile.start(services, request, agent, chat, options)
         with closing(reader):
             return await unless_client_leaves(request, _whole_answer(reader, run))
 
     return router
 
 
-def _usable_agents(server: Server, request: Request) -> list[Agent]:
-    caller = Caller.of(request)
-    return [a for a in server.agents.by_name.values() if a.chats and caller.may_use(a.name)]
+async def _usable_agents(services: Services, request: Request) -> list[Agent]:
+    agents = await services.assistants.search(principal_of(request))
+    return [agent for agent in agents if agent.chats]
 
 
-def _agent(server: Server, request: Request, model: str) -> Agent:
-    if model and model not in server.agents.by_name:
-        names = ", ".join(agent.name for agent in _usable_agents(server, request))
+async def _agent(services: Services, request: Request, model: str) -> Agent:
+    if model and not services.assistants.is_served(model):
+        names = ", ".join(agent.name for agent in await _usable_agents(services, request))
         raise NotFound(
             f"There is no model called {model!r}. Name an agent: {names}.", code="model_not_found"
         )
-    return Caller.of(request).pick_chat_agent(server.agents, model or None)
+    return await services.assistants.get_for_chat(principal_of(request), model or None)
 
 
 def _chat(request: Request, body: ChatCompletionRequest) -> Chat:
@@ -100,4 +101,4 @@ async def _whole_answer(reader: Reader, run: Run) -> Response:
     return response
 
 
-PROTOCOL = Protocol(routes, {NAME: ChunkEncoder}, {"/v1/": error_body}, error_model=OpenAiError)
+PROTOCOL = WireProtocol(routes, {NAME: ChunkEncoder}, {"/v1/": error_body}, error_model=OpenAiError)

@@ -18,11 +18,11 @@ from tailrace.events import (
 from tailrace.http.encoder import Encoder, sse
 from tailrace.interrupts import Interrupt, InterruptKind
 from tailrace.jsontext import Json, dumps, well_formed
-from tailrace.protocols.chatagents.encoder import gap_after
 from tailrace.protocols.resent.chat import as_text
 from tailrace.protocols.resent.parts import DONE, ran_out_of_tokens
 from tailrace.records import Run
 from tailrace.runs.request import RunOptions
+from tailrace.threads.messages import gap_after
 
 NAME = "openai"
 SHOWN_ARGUMENTS = 200  # characters

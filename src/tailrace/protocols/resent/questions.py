@@ -7,12 +7,12 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from tailrace.agents.agent import Agent
 from tailrace.errors import InvalidRequest
-from tailrace.http.protocol import Server
-from tailrace.http.request_files import TooManyFiles
 from tailrace.http.user_message import user_message
 from tailrace.protocols.resent.alignment import SENT_BY
 from tailrace.protocols.resent.chat import Chat, Exchange
 from tailrace.runs.request import MAX_ID_LENGTH
+from tailrace.services import Services
+from tailrace.services.attachments import TooManyFiles
 
 LEFT_OUT = "[The user attached files that could not be read.]"
 
@@ -20,13 +20,13 @@ LEFT_OUT = "[The user attached files that could not be read.]"
 class Questions:
     def __init__(
         self,
-        server: Server,
+        services: Services,
         request: Request,
         agent: Agent,
         chat: Chat,
         kept: Iterable[BaseMessage],
     ) -> None:
-        self._server = server
+        self._services = services
         self._request = request
         self._agent = agent
         self._chat = chat
@@ -47,7 +47,7 @@ class Questions:
         content, thread_id = [exchange.text, *exchange.files], self._chat.thread_id
         try:
             return await user_message(
-                self._server, self._request, self._agent, content, thread_id=thread_id
+                self._services, self._request, self._agent, content, thread_id=thread_id
             )
         except InvalidRequest as error:
             if exchange is self._chat.exchanges[-1] or isinstance(error, TooManyFiles):

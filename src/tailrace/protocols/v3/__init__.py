@@ -2,16 +2,17 @@
 
 from fastapi import APIRouter
 
-from tailrace.http.protocol import Protocol, Server
+from tailrace.http.protocol import WireProtocol
 from tailrace.protocols.v3 import files, models, stream
 from tailrace.protocols.v3.encoder import NAME, V3Encoder
+from tailrace.services import Services
 
 
-def routes(server: Server) -> APIRouter:
+def routes(services: Services) -> APIRouter:
     router = APIRouter(prefix="/v3/agent", tags=["v3"])
     for part in stream, models, files:
-        part.add_routes(router, server)
+        part.add_routes(router, services)
     return router
 
 
-PROTOCOL = Protocol(routes, {NAME: V3Encoder})
+PROTOCOL = WireProtocol(routes, {NAME: V3Encoder})

@@ -21,12 +21,11 @@ from tailrace.events import (
 from tailrace.http.encoder import Encoder, sse
 from tailrace.interrupts import Interrupt
 from tailrace.jsontext import Json, dumps
-from tailrace.protocols.call_chunks import CallChunks
-from tailrace.protocols.chatagents.encoder import gap_after
+from tailrace.protocols.common.call_chunks import CallChunks
 from tailrace.protocols.v3.failures import SUB_AGENT_ERROR, error_data
 from tailrace.records import Run
 from tailrace.runs.request import RunOptions
-from tailrace.threads.messages import from_fields
+from tailrace.threads.messages import from_fields, gap_after
 from tailrace.threads.repair import STAND_IN
 
 NAME = "v3"

@@ -6,13 +6,12 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Request, Response, UploadFile
 from pydantic import BaseModel, Field
 
-from tailrace.db.tables import files
-from tailrace.http.caller import Caller
+from tailrace.http.auth import principal_of
+from tailrace.http.downloads import file_response
 from tailrace.http.openapi import replies
-from tailrace.http.protocol import Server
-from tailrace.http.uploads import file_response, store_upload
 from tailrace.models.media import PDF, TEXTS
 from tailrace.records import File
+from tailrace.services import Services
 
 
 class FileInfo(BaseModel):
@@ -52,14 +51,12 @@ class DeletedFile(BaseModel):
     deleted: bool = True
 
 
-def add_routes(router: APIRouter, server: Server) -> None:
-    database = server.database
-
+def add_routes(router: APIRouter, services: Services) -> None:
     @router.post("/files", summary="Upload a file")
     async def upload_file(request: Request, file: UploadFile) -> FileInfo:
         """Send it as the multipart field `file`."""
-        data = await file.read(server.settings.max_file_bytes + 1)
-        stored = await store_upload(server, Caller.of(request).owner, file.filename or "", data)
+        data = await file.read(services.settings.max_file_bytes + 1)
+        stored = await services.files.upload(principal_of(request), file.filename or "", data)
         return FileInfo.of(stored, request)
 
     @router.get("/files", summary="List uploads")
@@ -69,14 +66,13 @@ def add_routes(router: APIRouter, server: Server) -> None:
         offset: Annotated[int, Query(ge=0, le=2**31)] = 0,
     ) -> FileList:
         """The owner's uploads, newest first."""
-        owner = Caller.trusted(request).owner
-        found = await database.read(files.uploads, owner, limit=limit, offset=offset)
+        found = await services.files.uploads(principal_of(request), limit=limit, offset=offset)
         return FileList(files=[FileInfo.of(file, request) for file in found])
 
     @router.get("/files/{file_id}", summary="Get a file's details")
     async def get_file(request: Request, file_id: str) -> FileInfo:
         """A file's name, type and size."""
-        file = await database.read(files.get, Caller.trusted(request).owner, file_id)
+        file = await services.files.get(principal_of(request), file_id)
         return FileInfo.of(file, request)
 
     @router.get(
@@ -87,11 +83,11 @@ def add_routes(router: APIRouter, server: Server) -> None:
     )
     async def download_file(request: Request, file_id: str) -> Response:
         """A file's content."""
-        return await file_response(server, Caller.trusted(request).owner, file_id)
+        file, data = await services.files.content(principal_of(request), file_id)
+        return file_response(file, data)
 
     @router.delete("/files/{file_id}", summary="Delete a file")
     async def delete_file(request: Request, file_id: str) -> DeletedFile:
         """A conversation that has the file goes on without it."""
-        await database.write(files.delete, Caller.trusted(request).owner, file_id)
-        await database.erase_deleted()
+        await services.files.delete(principal_of(request), file_id)
         return DeletedFile(file_id=file_id)

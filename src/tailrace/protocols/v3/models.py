@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field
 
 from tailrace.agents.agent import Agent
 from tailrace.errors import InvalidRequest, ModelError
-from tailrace.http.caller import Caller
+from tailrace.http.auth import principal_of
 from tailrace.http.headers import keys_in
-from tailrace.http.protocol import Server
-from tailrace.http.user_message import MAX_ATTACHMENTS
 from tailrace.models.media import IMAGES, PDF
+from tailrace.services import Services
+from tailrace.services.attachments import MAX_ATTACHMENTS
 
 AgentName = Annotated[str | None, Query(description="For an admin token: the agent to use.")]
 
@@ -47,11 +47,11 @@ class Capabilities(BaseModel):
     capabilities: Media
 
 
-def add_routes(router: APIRouter, server: Server) -> None:
+def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/models", summary="List the models to choose from")
     async def list_models(request: Request, agent: AgentName = None) -> ModelList:
         """The agent's own model, and each that has an alias and a key."""
-        chosen = Caller.of(request).pick_agent(server.agents, agent)
+        chosen = await services.assistants.get(principal_of(request), agent)
         with model_errors_as_refusals():
             offered = chosen.usable_models(keys_in(request))
         models = [
@@ -65,11 +65,11 @@ def add_routes(router: APIRouter, server: Server) -> None:
         request: Request, model_name: str | None = None, agent: AgentName = None
     ) -> Capabilities:
         """The attachments that the agent's model, or `model_name`, can read."""
-        chosen = Caller.of(request).pick_agent(server.agents, agent)
+        chosen = await services.assistants.get(principal_of(request), agent)
         with model_errors_as_refusals():
             model = chosen_model(request, chosen, model_name)
             intake = await chosen.intake(model, keys_in(request))
-        one, total = server.settings.max_file_bytes, server.settings.max_body_bytes
+        one, total = services.settings.max_file_bytes, services.settings.max_body_bytes
         anything = intake is None
         types = intake.media_types if intake else ("*/*",)
         return Capabilities(

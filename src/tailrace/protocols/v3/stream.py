@@ -7,17 +7,18 @@ from fastapi import APIRouter, Request, Response
 from pydantic import ConfigDict, Field
 
 from tailrace.agents.agent import AgentOptions, Secrets
-from tailrace.http.bodies import Body, Word, check_metadata
-from tailrace.http.caller import Caller
+from tailrace.http.auth import principal_of
+from tailrace.http.bodies import Body, Word
 from tailrace.http.headers import KEY_HEADERS, documented
 from tailrace.http.openapi import event_stream
-from tailrace.http.protocol import Server
+from tailrace.http.runs import stream_run
 from tailrace.http.user_message import user_message
 from tailrace.jsontext import Json
-from tailrace.protocols.overrides import Overrides
-from tailrace.protocols.v3.encoder import NAME
+from tailrace.protocols.common.overrides import Overrides
+from tailrace.protocols.v3.encoder import NAME, V3Encoder
 from tailrace.protocols.v3.models import AgentName, chosen_model, model_errors_as_refusals
-from tailrace.runs.request import RunOptions, RunRequest
+from tailrace.runs.request import RunOptions, RunRequest, check_metadata
+from tailrace.services import Services
 
 Level = Annotated[Literal["low", "medium", "high"] | None, Word]
 _LOOKS_SECRET = re.compile("key|token|secret|password|authorization|override", re.IGNORECASE)
@@ -66,7 +67,7 @@ class StreamRequest(SessionMetadata):
     )
 
 
-def add_routes(router: APIRouter, server: Server) -> None:
+def add_routes(router: APIRouter, services: Services) -> None:
     @router.post(
         "/stream",
         summary="Stream an answer",
@@ -76,7 +77,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
     )
     async def stream_v3(request: Request, body: StreamRequest, agent: AgentName = None) -> Response:
         """Answer a message, as server-sent events in LangChain's format."""
-        chosen = Caller.of(request).pick_chat_agent(server.agents, agent)
+        chosen = await services.assistants.get_for_chat(principal_of(request), agent)
         metadata = body.metadata()
         with model_errors_as_refusals():
             options = AgentOptions(
@@ -86,7 +87,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
                 draft_skills=body.channel is not None,
             )
             message = await user_message(
-                server,
+                services,
                 request,
                 chosen,
                 body.user_input,
@@ -97,7 +98,7 @@ def add_routes(router: APIRouter, server: Server) -> None:
                 where="user_input",
             )
             run = RunRequest(
-                owner=Caller.of(request).owner,
+                principal=principal_of(request),
                 agent=chosen.name,
                 protocol=NAME,
                 thread_id=body.conversation_id,
@@ -106,4 +107,4 @@ def add_routes(router: APIRouter, server: Server) -> None:
                 secrets=Secrets(environment=body.environment_overrides),
                 metadata=metadata,
             )
-            return await server.stream(request, run)
+            return await stream_run(services, request, run, V3Encoder)

@@ -9,11 +9,12 @@ from pydantic import BaseModel, WithJsonSchema
 from sqlalchemy import Connection
 
 from tailrace.db.tables import threads, turns
-from tailrace.jsontext import Json, plain
+from tailrace.jsontext import Json, dumps, plain
 from tailrace.models.history import CUT_SHORT, is_cut_short
-from tailrace.protocols.chatagents.encoder import gap_after, tool_event
 from tailrace.records import Thread, ThreadKey, Turn
+from tailrace.threads.messages import gap_after
 
+STREAM_AGENT = "stream_agent"  # the protocol whose threads are sessions with a file
 Entries = dict[Hashable, list[Json]]  # a session's messages, by their stored turn
 # OpenAPI's `date-time` has a zone.
 LocalTime = Annotated[datetime, WithJsonSchema({"type": "string", "format": "date-time-local"})]
@@ -35,6 +36,19 @@ class Session(BaseModel):
     messages: list[SessionMessage]
 
 
+def tool_event(kind: str, name: str, index: int, content: object) -> Json:
+    category = next((word for word in ("extract", "crawl") if word in name.lower()), "search")
+    if isinstance(content, dict):
+        content = {k: v if isinstance(v, str) else dumps(v).decode() for k, v in content.items()}
+    return {
+        "type": kind,
+        "tool_name": name,
+        "tool_type": category,
+        "operation_index": index,
+        "content": content,
+    }
+
+
 def heading(thread: Thread) -> Json:
     return {
         "session_id": thread.thread_id,
@@ -54,7 +68,7 @@ def as_session(thread: Thread, by_turn: Entries) -> Json:
 
 
 def entries(connection: Connection, key: ThreadKey, known: Entries) -> Entries:
-    """A turn that is `known` from an earlier call is not read again."""
+    """A session's messages, by turn. One that is `known` from an earlier call is not reread."""
     shown = turns.shown(connection, key)
     new = [row for row in shown if row not in known]
     made = {
@@ -119,5 +133,5 @@ def _tool_calls(messages: Sequence[BaseMessage]) -> Iterator[Json]:
 
 
 def _local_time(at: float) -> str:
-    """With no zone, as ChatAgents writes it: its UI cannot parse a `Z`."""
+    """A time with no zone, as ChatAgents writes it: its UI cannot parse a `Z`."""
     return datetime.fromtimestamp(at).isoformat(timespec="microseconds")

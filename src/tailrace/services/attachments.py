@@ -1,17 +1,40 @@
-"""The files that came inside a request's messages. They are stored when its run is admitted."""
+"""The files that a request's messages bring. They are stored when its run is admitted."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-
-from fastapi import Request
 
 from tailrace.errors import TooLarge
 from tailrace.records import File
 
 MAX_FILES = 100
+MAX_ATTACHMENTS = 20  # of one message
+
+
+@dataclass(frozen=True)
+class Uploaded:
+    file_id: str
+
+
+@dataclass(frozen=True)
+class Linked:
+    url: str
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class Enclosed:
+    """A file inside the request. Decoding it is left for a thread, since it may be large."""
+
+    payload: str
+    decode: Callable[[str], bytes]
+    name: str = ""
+
+
+FilePart = Uploaded | Linked | Enclosed
 
 
 class TooManyFiles(TooLarge):
-    """No one message is at fault."""
+    """The request's files are over a limit together, so no one message is at fault."""
 
     def __init__(self) -> None:
         super().__init__(
@@ -26,13 +49,8 @@ class RequestFiles:
     _count: int = 0
     _size: int = 0
 
-    @staticmethod
-    def of(request: Request) -> "RequestFiles":
-        found: RequestFiles = request.scope.setdefault("tailrace.files", RequestFiles())
-        return found
-
     def expect(self, count: int) -> None:
-        """Before they are fetched, so that one which cannot be had counts too."""
+        """Count files before they are fetched, so that one which cannot be had counts too."""
         self._count += count
         if self._count > MAX_FILES:
             raise TooManyFiles

@@ -21,7 +21,7 @@ MAX_MODELS = 100  # a client can name any model, and each name is a time series
 logger = logging.getLogger("tailrace.runs")
 
 
-class Accounts(Hooks):
+class Metrics(Hooks):
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
         self._models: set[str] = set()

@@ -2,10 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from contextvars import Context
-
-from starlette.types import Scope
 
 from tailrace.db import Database
 from tailrace.db.tables import tokens
@@ -20,14 +18,6 @@ def refusal_of(token: Token) -> Unauthorized:
     return Unauthorized(
         f"The token is {token.status}. Ask for a new one.", code=f"token_{token.status}"
     )
-
-
-def on_token_lapse(scope: Scope, listener: Listener) -> AbstractContextManager[None]:
-    """Within this, `listener` is called if the request's token stops being valid."""
-    if token_id := scope["tailrace.caller"].token_id:
-        watch: TokenWatch = scope["tailrace.token_watch"]
-        return watch.listening(token_id, listener)
-    return nullcontext()
 
 
 class TokenWatch:

@@ -4,14 +4,23 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from tailrace.http.bodies import MAX_NAMES, Body, Metadata
+from tailrace.http.bodies import MAX_NAMES, Body, Metadata, Word
 from tailrace.jsontext import Json
+from tailrace.tools.web import Mode
 
 MAX_RECURSION_LIMIT = 10_000
 MAX_TAGS = 100  # some streams repeat them in every event
 MAX_TAG_LENGTH = 256
 _INTERNAL_PREFIXES = ("__", "checkpoint_", "langgraph_")
 _INTERNAL_KEYS = {"thread_id", "run_id"}
+
+
+class ModelChoice(Body):
+    """The `configurable` of an agent that takes a choice of model."""
+
+    thread_id: str | None = None
+    model: str | None = None
+    mode: Annotated[Mode, Word] = "fast"
 
 
 class ClientConfig(Body):
@@ -27,7 +36,7 @@ class ClientConfig(Body):
     recursion_limit: int | None = Field(default=None, ge=1)
 
     def for_graph(self) -> Json:
-        """For `AgentOptions.config`. The thread and the checkpoint are the engine's to set."""
+        """What goes in `AgentOptions.config`. The thread and checkpoint are the engine's to set."""
         config = {
             "configurable": without_internal_keys(self.configurable),
             "tags": self.tags,

@@ -21,11 +21,11 @@ from sqlalchemy import Connection
 from tailrace.db import Database
 from tailrace.db.tables import mirrors, threads, turns
 from tailrace.errors import TailraceError, describe_mistakes
-from tailrace.protocols.chatagents import session_format
-from tailrace.protocols.chatagents.encoder import NAME
 from tailrace.records import DEFAULT_OWNER, Run, ThreadKey
 from tailrace.runs.hooks import Hooks
 from tailrace.runs.request import check_id
+from tailrace.services import session_format
+from tailrace.services.session_format import STREAM_AGENT
 
 T = TypeVar("T")
 IMPORTED = "sessions imported"
@@ -38,7 +38,7 @@ _RESERVED_NAME = re.compile(r"index|(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IG
 logger = logging.getLogger(__name__)
 
 
-class Mirror(Hooks):
+class SessionFiles(Hooks):
     """A file is written only under a name that the database records as Tailrace's."""
 
     def __init__(self, database: Database, folder: Path) -> None:
@@ -52,13 +52,13 @@ class Mirror(Hooks):
         )
 
     def run_ending(self, connection: Connection, run: Run) -> None:
-        if run.protocol == NAME:
+        if run.protocol == STREAM_AGENT:
             self.claim_file(connection, run.thread)
         elif mirrors.file_name(connection, run.thread):
             self._due.add(run.id)
 
     async def run_finished(self, run: Run) -> None:
-        if run.protocol == NAME or run.id in self._due:
+        if run.protocol == STREAM_AGENT or run.id in self._due:
             self._due.discard(run.id)
             await self.thread_changed(run.thread)
 
@@ -66,12 +66,12 @@ class Mirror(Hooks):
         await self._in_turn(self._write, thread)
 
     def claim_file(self, connection: Connection, thread: ThreadKey) -> None:
-        """From now on the thread, which must exist, has a file."""
+        """Give the thread, which must exist, a file from now on."""
         mirrors.claim(connection, thread, self._free_names(thread))
 
     @asynccontextmanager
     async def deleting(self, thread: ThreadKey) -> AsyncIterator[None]:
-        """Before, in case of a crash; and after, in case a turn ended in between."""
+        """Remove the file before, in case of a crash, and after, in case a turn ended between."""
         name = await self._database.read(mirrors.file_name, thread)
         await self._in_turn(self._remove, thread, name)
         yield
@@ -115,7 +115,8 @@ class Mirror(Hooks):
 
     def _free_names(self, thread: ThreadKey) -> Iterator[str]:
         spares = (_derived_name(thread.thread_id, str(n)) for n in itertools.count())
-        stems = itertools.chain([thread.thread_id] * _is_plain(thread.thread_id), spares)
+        own = [thread.thread_id] if _is_plain(thread.thread_id) else []
+        stems = itertools.chain(own, spares)
         names = (f"{stem}.json" for stem in stems)
         # Unlike `Path.exists`, this cannot raise, which would fail the run's commit.
         return (name for name in names if not os.path.lexists(self._folder_of(thread) / name))

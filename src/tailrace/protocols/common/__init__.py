@@ -1,0 +1,1 @@
+"""What several protocols share. No protocol imports another."""
