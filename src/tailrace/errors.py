@@ -116,7 +116,7 @@ def describe_mistakes(mistakes: Iterable[Mapping[str, Any]]) -> str:
 
 
 def no_such_thread(thread_id: str) -> NotFound:
-    """Also for a thread that is out of the caller's reach, so that the two look the same."""
+    """The error for a thread that is missing or out of reach, so that the two look the same."""
     return NotFound(f"There is no conversation with the id {thread_id!r}.")
 
 

@@ -36,7 +36,7 @@ class Turnstile:
 
 
 async def paced(items: Iterable[T]) -> AsyncIterator[T]:
-    """For a loop that may be long, and that would otherwise never wait."""
+    """Iterate with pauses, for a loop that may be long and would otherwise never wait."""
     pause_at = time.perf_counter() + SLICE_SECONDS
     for item in items:
         yield item
@@ -46,5 +46,5 @@ async def paced(items: Iterable[T]) -> AsyncIterator[T]:
 
 
 async def in_thread_if(is_long: bool, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """In a thread, which the loop can interrupt. Short work is not worth the trip."""
+    """Do long work in a thread, which the loop can interrupt. Short work is not worth the trip."""
     return await asyncio.to_thread(work, *args, **kwargs) if is_long else work(*args, **kwargs)

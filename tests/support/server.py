@@ -77,6 +77,7 @@ class Server:
         self.cold = cold
         self.port = 0
         self.process = None
+        self.http = None
         self.log_file = self.folder / f"server-{new_id()[:8]}.log"
 
     def start(self):
@@ -96,9 +97,10 @@ class Server:
 
         found = wait_until(announced, timeout=90)
         self.url, self.port = found[1], int(found[2])
-        self.http = httpx.Client(
-            base_url=self.url, timeout=60, limits=httpx.Limits(max_connections=None)
-        )
+        if self.http is None:  # a restart keeps its port
+            self.http = httpx.Client(
+                base_url=self.url, timeout=60, limits=httpx.Limits(max_connections=None)
+            )
         if token := self.environment.get("TAILRACE_TOKEN"):
             self.http.headers["Authorization"] = f"Bearer {token}"
         return self

@@ -11,11 +11,12 @@ from pathlib import Path
 
 import httpx
 import pytest
-from fastapi import FastAPI
+from fastapi import FastAPI, WebSocket, WebSocketDisconnect
 from fastapi.testclient import TestClient
 from langgraph.graph import START, MessagesState, StateGraph
 
 from tailrace import Settings, create_app
+from tailrace.web.protocols import PROTOCOLS
 from tests.support.server import clean_environment, events_of, new_id, text_of
 
 HOST = """
@@ -133,3 +134,41 @@ def test_a_caller_from_elsewhere_needs_a_token(host):
     with TestClient(host, base_url="http://localhost", client=("203.0.113.7", 1)) as client:
         assert ask(client).status_code == 401
         assert client.get("/ai/health").status_code == 200
+
+
+def test_an_added_route_survives_a_second_start(host):
+    tailrace = host.routes[-1].app
+    tailrace.get("/mine")(lambda: "mine")
+    for _ in range(2):
+        with TestClient(tailrace, base_url="http://localhost", client=("127.0.0.1", 1)) as client:
+            assert client.get("/mine").json() == "mine"
+            assert client.get("/agent/input_schema").status_code == 200
+
+
+def test_building_routes_touches_no_service():
+    assert all(protocol.routes(object()).routes for protocol in PROTOCOLS)
+
+
+def test_a_websocket_is_refused_at_the_gate(host):
+    @host.routes[-1].app.websocket("/socket")
+    async def accept(socket: WebSocket):
+        await socket.accept()
+
+    with (
+        TestClient(host) as client,
+        pytest.raises(WebSocketDisconnect) as refusal,
+        client.websocket_connect("/ai/socket"),
+    ):
+        pass
+    assert refusal.value.code == 1008
+
+
+def test_the_protocol_in_the_docs(host):
+    page = (Path(__file__).parents[2] / "docs" / "contributing.md").read_text()
+    module = {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], module)
+    tailrace = host.routes[-1].app
+    tailrace.include_router(module["PROTOCOL"].routes(tailrace.state.server.services))
+    with TestClient(host, base_url="http://localhost", client=("127.0.0.1", 1)) as client:
+        reply = client.post("/ai/plain?text=Hi")
+    assert reply.text == 'data: "1"\n\nevent: end\ndata: "completed"\n\n'

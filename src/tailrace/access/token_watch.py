@@ -21,7 +21,7 @@ def refusal_of(token: Token) -> Unauthorized:
 
 
 class TokenWatch:
-    """One query serves all of a process's replies, and none is made while there are none."""
+    """Checks the tokens of all of a process's open replies with one query, while there are any."""
 
     def __init__(self, database: Database) -> None:
         self._database = database

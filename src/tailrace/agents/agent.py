@@ -130,11 +130,11 @@ class Agent:
         return None
 
     def listed_models(self) -> dict[ModelId, list[ModelId]]:
-        """Its own model and then all that have an alias, each with its aliases."""
+        """The agent's own model and then all that have an alias, each with its aliases."""
         return {}
 
     def usable_models(self, keys: Mapping[str, str]) -> dict[ModelId, list[ModelId]]:
-        """Its own model, and the other listed ones for which there is a key."""
+        """The agent's own model, and the other listed ones for which there is a key."""
         return {}
 
     async def intake(self, model: str | None, keys: Mapping[str, str]) -> Intake | None:

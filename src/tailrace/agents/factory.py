@@ -43,7 +43,7 @@ class Factory:
     async def make(
         self, held: AsyncExitStack, config: RunnableConfig | None = None, context: object = None
     ) -> object:
-        """A context manager stays open with `held`. Without `config`, the graph is not to run."""
+        """Call the factory, and keep its context open in `held`. No `config` means no run."""
         call = self._signature.bind_partial()
         for name, kind in self._wants.items():
             if kind == "config":
@@ -62,7 +62,7 @@ class Factory:
 
 
 def _public(config: RunnableConfig) -> dict[str, Any]:
-    """Without the run's callbacks and checkpointer, which a factory might bind to its graph."""
+    """The config less the run's callbacks and checkpointer, which a factory might bind."""
     values = config.get("configurable", {})
     return {key: value for key, value in config.items() if key != "callbacks"} | {
         "configurable": {key: value for key, value in values.items() if not key.startswith("__")}

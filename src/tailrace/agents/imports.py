@@ -78,7 +78,7 @@ def _leads_to(name: str, path: Path) -> bool:
 
 
 def _import_nameless(path: Path) -> ModuleType:
-    """For a file whose name another module has taken, such as a second `graph.py`."""
+    """Import a file whose name another module has taken, such as a second `graph.py`."""
     name = f"_graph_{sha256(bytes(path)).hexdigest()[:8]}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)

@@ -30,7 +30,7 @@ class Project(BaseModel):
 
 
 def open_project(path: Path) -> dict[str, Entry]:
-    """Its graphs by name, with its variables set and its local packages importable."""
+    """Set a project's variables, make its packages importable, and return its graphs by name."""
     project = _read(path)
     if isinstance(project.env, str):
         load_dotenv(path.parent / project.env, encoding="utf-8-sig")

@@ -41,7 +41,7 @@ def load_agents(resources: Resources, graphs: Mapping[str, object] | None = None
 
 
 def check_names(config: Config, graphs: Mapping[str, object]) -> None:
-    """As `load_agents` does, but without importing any graph."""
+    """Check the agents' names as `load_agents` does, but without importing any graph."""
     _checked_names(config, _wanted_graphs(config, graphs))
 
 
@@ -52,7 +52,7 @@ def _checked_names(config: Config, wanted: Mapping[str, _Wanted]) -> list[str]:
 
 
 def _wanted_graphs(config: Config, given: Mapping[str, object]) -> dict[str, _Wanted]:
-    """Those that are given win over `tailrace.toml`, which wins over `langgraph.json`."""
+    """The graphs to serve. `given` wins over `tailrace.toml`, and that over `langgraph.json`."""
     wanted = {
         name: _Wanted(entry.path, project.parent, entry.description or "")
         for project in _projects(config, given)

@@ -11,7 +11,7 @@ WHOLE_OUTPUT = "__whole_output"  # in `configurable`: nobody reads the chunks
 
 
 def as_graph(original: Runnable[Any, Any]) -> Pregel[Any, Any, Any, Any]:
-    """One node, with the runnable's input and output. Its chunks are custom stream writes."""
+    """Wrap a Runnable in a graph of one node. Its chunks become custom stream writes."""
 
     async def runnable(input: Any, config: RunnableConfig) -> Any:
         if config["configurable"].get(WHOLE_OUTPUT):

@@ -28,7 +28,7 @@ GraphOption = Annotated[
 
 
 def named_graphs(options: list[str] | None) -> dict[str, str] | None:
-    """One that has no name is the default agent, `agent`."""
+    """Parse `--graph` options. One that has no name is the default agent, `agent`."""
     graphs: dict[str, str] = {}
     for option in options or ():
         name, target = map(str.strip, option.split("=", 1) if "=" in option else ["agent", option])

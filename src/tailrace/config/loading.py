@@ -71,7 +71,7 @@ def _culprit(text: str, error: tomllib.TOMLDecodeError) -> str:
 
 
 def _environment() -> dict[str, str]:
-    """As for the settings, a variable that is empty counts as not set."""
+    """The variables that are set. As for the settings, an empty one counts as not set."""
     both = [*dotenv_values(".env", encoding="utf-8-sig").items(), *os.environ.items()]
     return {name: value for name, value in both if value}
 

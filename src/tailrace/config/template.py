@@ -33,7 +33,7 @@ class Template:
 
     @property
     def text(self) -> str:
-        """With only its fixed places filled."""
+        """The template's text, with only its fixed places filled."""
         return "".join(part if isinstance(part, str) else part.value for part in self.parts)
 
     def slots(self, kind: str) -> list[Slot]:

@@ -101,7 +101,7 @@ class _ToolConfig(Section):
     headers: dict[str, Fillable] = Field(default_factory=dict)
 
     def templates(self) -> Iterator[tuple[str, Template]]:
-        """Each with its key."""
+        """The tool's templates, each with its key."""
         for key, value in self:
             yield from _templates_in(key, value)
 

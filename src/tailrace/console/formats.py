@@ -51,5 +51,5 @@ def shortened(text: str, length: int) -> str:
 
 
 def flowed(docstring: str) -> str:
-    """Without the line breaks that only kept it narrow."""
+    """A docstring without the line breaks that only kept it narrow."""
     return re.sub(r"(?<=[^\n|])\n(?=[\w`\"(])", " ", docstring)

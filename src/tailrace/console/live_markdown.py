@@ -64,7 +64,7 @@ class LiveMarkdown:
 
 
 def _start_of_open_block(tokens: list[Token], whole_lines: int) -> tuple[int, int]:
-    """Its token and line. A block on an unfinished line may yet join the one before it."""
+    """The open block's token and line. One on an unfinished line may yet join the one before."""
     starts = [
         (position, token.map[0])
         for position, token in enumerate(tokens)

@@ -91,7 +91,10 @@ def _annotate(state: StateCore) -> None:
             block.attrs["class"] = str(style).replace("text-align:", "align-")
         depth = 0
         for token in block.children or ():
-            depth += (token.type == "link_open") - (token.type == "link_close")
+            if token.type == "link_open":
+                depth += 1
+            elif token.type == "link_close":
+                depth -= 1
             token.meta["in_link"] = depth > 0
 
 

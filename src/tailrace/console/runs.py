@@ -44,8 +44,14 @@ class Filters(Scope):
     def labels(self) -> dict[str, str]:
         """A tag is `name=value` of `custom_tags`, or a word in `tags`."""
         name, equals, value = (piece.strip() for piece in self.tag.partition("="))
-        tag = {f"custom_tags.{name}": value} if equals else {"tags": name} if name else {}
-        return tag | ({"user_id": self.user.strip()} if self.user.strip() else {})
+        labels = {}
+        if equals:
+            labels[f"custom_tags.{name}"] = value
+        elif name:
+            labels["tags"] = name
+        if user := self.user.strip():
+            labels["user_id"] = user
+        return labels
 
 
 async def filter_choices(services: Services, principal: Principal) -> Json:

@@ -156,7 +156,7 @@ _FORMS = {
 
 
 def examples(agent: Agent, base_url: str, *, token: bool, is_default: bool) -> dict[str, str]:
-    """By the protocol's title. `/stream_agent` has no way to name an agent."""
+    """A curl line for each protocol, by its title. `/stream_agent` serves only the default."""
     input = {"messages": [HumanMessage("Hello")]} if agent.chats else {}
     return {
         form.title: _curl(base_url, form.call(Asked(agent.name, str(uuid4()), input)), token, {})
@@ -168,7 +168,7 @@ def examples(agent: Agent, base_url: str, *, token: bool, is_default: bool) -> d
 
 
 def of_run(run: Run, input: Any, base_url: str, *, token: bool, chats: bool) -> str | None:
-    """Keys were never stored. The line takes those that the request had from the shell."""
+    """A curl line that repeats a run. Keys were never stored, so it takes them from the shell."""
     if (form := _FORMS.get(run.protocol)) is None:
         return None
     options = RunOptions.of(run)

@@ -35,7 +35,7 @@ class Span:
 
 
 def spans(events: Sequence[Event], sub_agents: Collection[str]) -> list[tuple[int, Span]]:
-    """In the order in which they began, each with its depth and before what it started."""
+    """A run's spans as they began, each with its depth and before those that it started."""
     timeline = _Timeline(sub_agents)
     for event in events:
         timeline.take(event)

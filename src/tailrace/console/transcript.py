@@ -43,7 +43,7 @@ class Exchange:
 
 
 def exchanges_in(transcript: list[tuple[Turn, Run | None]]) -> list[Exchange]:
-    """Of a turn's several exchanges, only the last was answered by its run."""
+    """Split turns into exchanges. Only a turn's last one was answered by its run."""
     exchanges = []
     for turn, run in transcript:
         *brought, last = turn.exchanges()
@@ -53,7 +53,7 @@ def exchanges_in(transcript: list[tuple[Turn, Run | None]]) -> list[Exchange]:
 
 
 def _parts(messages: list[BaseMessage], sub_agents: Collection[str]) -> Iterator[Part]:
-    """A card is filled in after it is given, so read them all before using any."""
+    """Yield an answer's parts. A card is filled in later, so read them all before using any."""
     cards: dict[str, Card] = {}
     for message in messages:
         if isinstance(message, ToolMessage) and message.tool_call_id in cards:

@@ -139,7 +139,7 @@ def _grouped(tallies: Iterable[Tally], key: Callable[[Tally], K]) -> dict[K, lis
 
 
 def _largest(groups: dict[str, list[Tally]]) -> dict[str, list[Tally]]:
-    """As many as a chart has colours, with the rest as the last."""
+    """The largest groups, as many as a chart has colours, with all the rest as the last."""
     ranked = sorted(groups.items(), key=lambda item: -sum(tally.runs for tally in item[1]))
     if len(ranked) <= MAX_SERIES:
         return dict(ranked)
@@ -148,6 +148,6 @@ def _largest(groups: dict[str, list[Tally]]) -> dict[str, list[Tally]]:
 
 
 def _seconds_at(milliseconds: list[int], percentile: int) -> float | None:
-    """By nearest rank, so it is always a time that some run took."""
+    """A percentile by nearest rank, so it is always a time that some run took."""
     rank = math.ceil(len(milliseconds) * percentile / 100)
     return milliseconds[rank - 1] / 1000 if milliseconds else None

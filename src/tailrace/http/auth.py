@@ -40,7 +40,7 @@ def principal_of(request: Request) -> Principal:
 
 
 def on_token_lapse(scope: Scope, listener: Listener) -> AbstractContextManager[None]:
-    """Within this, `listener` is called if the request's token stops being valid."""
+    """A context in which `listener` is called if the request's token stops being valid."""
     if token_id := scope["tailrace.principal"].token_id:
         watch: TokenWatch = scope["tailrace.token_watch"]
         return watch.listening(token_id, listener)

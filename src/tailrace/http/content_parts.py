@@ -79,12 +79,12 @@ def _data_url(where: str, url: str) -> bytes:
 
 
 def _unquoted(text: str) -> bytes:
-    """In pieces that cut no escape: at once, it would take 50 times the memory of the text."""
+    """Unquote in pieces that cut no escape. All at once takes 50 times the text's memory."""
     return b"".join(map(unquote_to_bytes, re.findall(r"(?s).{1,65536}[^%]*", text)))
 
 
 def _base64(where: str, text: str, start: int = 0) -> bytes:
-    """In slices, between which other threads get the interpreter."""
+    """Decode in slices, between which other threads get the interpreter."""
     decoded, rest = [], ""
     try:
         for position in range(start, len(text), _SLICE):

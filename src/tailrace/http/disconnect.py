@@ -13,7 +13,7 @@ CLIENT_LEFT = 499
 
 
 async def unless_client_leaves(request: Request, reply: Coroutine[Any, Any, Response]) -> Response:
-    """If the client leaves or its token lapses first, `reply` is cancelled."""
+    """Await `reply`, and cancel it if the client leaves or its token lapses first."""
     replying = asyncio.create_task(reply)
     # The body has been read, so the next message can only be the disconnect.
     left = asyncio.ensure_future(request.receive())

@@ -12,7 +12,7 @@ from tailrace.runs.reader import EVENTS_PER_READ
 
 
 class Encoder(ABC):
-    """Its frames depend only on the run and its events, so every reader gets the same ones.
+    """Turns events into frames. They depend on nothing else, so every reader gets the same.
 
     A frame is one event on the wire, and is what `?after=N` counts.
     """
@@ -41,6 +41,6 @@ def ndjson(value: object) -> bytes:
 
 
 def sse(value: object, event: str | None = None) -> bytes:
-    """With LF line ends: several clients split on nothing else."""
+    """One server-sent event, with LF line ends: several clients split on nothing else."""
     data = b"data: %s\n\n" % dumps(value)
     return b"event: %s\n%s" % (event.encode(), data) if event else data

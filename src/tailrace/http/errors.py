@@ -45,7 +45,7 @@ def detail_body(error: TailraceError, status: int) -> Json:
 
 
 def unwrapped(error: Exception) -> Exception:
-    """FastAPI wraps whatever goes wrong while it reads a body."""
+    """The error itself, since FastAPI wraps whatever goes wrong while it reads a body."""
     cause = error.__cause__ if isinstance(error, HTTPException) else None
     return cause if isinstance(cause, TailraceError | RequestValidationError) else error
 
@@ -58,7 +58,8 @@ class ErrorResponder:
     def respond(
         self, request: Request, error: TailraceError, status: int | None = None
     ) -> Response:
-        path, status = route_path(request.scope), status or status_of(error)
+        path = route_path(request.scope)
+        status = status or status_of(error)
         body = next((b for p, b in self._bodies.items() if path.startswith(p)), detail_body)
         response = json_response(body(error, status), status)
         if error.retry_after is not None:

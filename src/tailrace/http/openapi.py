@@ -16,7 +16,7 @@ class Error(BaseModel):
 
 
 def replies(description: str, *media_types: str) -> Responses:
-    """For a route whose `response_class` is `Response`, or to add to its JSON."""
+    """Describe a route's 200 in these media types, beside any JSON that FastAPI knows of."""
     content: Json = {media_type: {} for media_type in media_types}
     return {200: {"description": description, "content": content}}
 

@@ -106,7 +106,7 @@ class Engine:
             await self.database.write(runs.change, run.id, stop_requested=how)
 
     async def finished(self, run: Run) -> Run:
-        """Waits for a run's end, without counting as its reader."""
+        """Wait for a run's end, without counting as its reader."""
         while run.live:
             await self._end_or_poll(run.id)
             run = await self.database.read(runs.get, run.id)
@@ -125,8 +125,9 @@ class Engine:
             for hook in self.hooks:
                 await stack.enter_async_context(hook.deleting(thread))
             await self.database.write(threads.delete, thread)
-            for live in [e for e in self.live.values() if e.run.thread == thread]:
-                live.abandon(outcome.DELETED)
+            for live in self.live.values():
+                if live.run.thread == thread:
+                    live.abandon(outcome.DELETED)
         for agent in self.agents.by_name.values():
             if agent.histories:
                 agent.histories.forget(thread)

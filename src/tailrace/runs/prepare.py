@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
-from langgraph.constants import CONFIG_KEY_CHECKPOINTER, END
+from langgraph.constants import END
 from langgraph.types import Command
 from sqlalchemy import Connection
 
@@ -18,6 +18,7 @@ from tailrace.db.checkpoints.unpacker import load_value
 from tailrace.db.tables import checkpoints, turns
 from tailrace.errors import NotFound, StorageError
 from tailrace.events import Place
+from tailrace.internals import CHECKPOINTER_KEY
 from tailrace.records import Run, Turn
 from tailrace.runs.recording.recorder import Recorder
 from tailrace.runs.request import FROM_THE_START, RunOptions, messages_in
@@ -100,7 +101,7 @@ class ThreadCursor:
 
     def config(self, origin: str | None = None) -> RunnableConfig:
         configurable: dict[str, Any] = {"thread_id": self.run.thread_id}
-        configurable[CONFIG_KEY_CHECKPOINTER] = self.saver if self._has_thread else None
+        configurable[CHECKPOINTER_KEY] = self.saver if self._has_thread else None
         if self._checkpoint_id:
             configurable["checkpoint_id"] = self._checkpoint_id
         return {"configurable": configurable, "metadata": {"run_id": origin or self.run.origin}}
@@ -228,7 +229,8 @@ class ThreadCursor:
 
     async def _take_over_turn(self, saved: CheckpointTuple, shown: list[Turn]) -> None:
         """Begin a fork from the middle of a turn with that turn's earlier messages."""
-        values, ids = saved.checkpoint["channel_values"], {m.id for t in shown for m in t.messages}
+        values = saved.checkpoint["channel_values"]
+        ids = {message.id for turn in shown for message in turn.messages}
         state = messages_in(values)
         ends = [i + 1 for i, message in enumerate(state) if message.id in ids]
         # With no input of its own, the run replays the one that the checkpoint was about to take.

@@ -23,7 +23,7 @@ _EXPIRED = Failure("log_expired", "The run's log has expired.")
 
 
 class Reader:
-    """A run counts as read from the moment its reader is made until it is closed."""
+    """Reads a run's events. The run counts as read from when this is made until it is closed."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Reader:
             self.close()
 
     def confirm_delivery(self) -> None:
-        """Call this only once the last event is sent. After a crash before that, it is replayed."""
+        """Record that the last event was sent. Until then, a retry replays the run."""
         if not self.run.delivered:
             run_id = self.run.id
             self._database.write_soon(lambda c: runs.change(c, run_id, delivered=True))
@@ -97,7 +97,7 @@ class Reader:
             live.audience.leave(self)
 
     def let_go(self) -> None:
-        """The log is stored. A reader that is far behind must not keep it in memory."""
+        """Switch to the stored log if far behind, so as not to keep the live one in memory."""
         if self._live and len(self._live.log.events) - self._cursor > logs.EVENTS_PER_PAGE:
             self._live = None
 

@@ -168,7 +168,7 @@ class _Change:
         return True
 
     def _claim(self, connection: Connection, thread: Thread) -> None:
-        """As a first run does, the first update gives the thread its agent and its title."""
+        """Give the thread its agent and its title, as a first run would."""
         agent = self.state.agent.name
         if thread.agent not in (None, agent):
             raise Conflict(f"This conversation belongs to the agent {thread.agent!r}.")

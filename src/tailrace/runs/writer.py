@@ -38,7 +38,7 @@ class RunWriter:
         self.paged = len(log.events)  # how many events are stored or in the outbox
 
     def waiting_rows(self) -> tuple[list[Row], int]:
-        """The log is paged with the checkpoints, so that after a crash they tell one story."""
+        """The outbox, with the log's new pages, so that log and state agree after a crash."""
         if not self._log.ended:
             for page in logs.pages(self._run, self._log.events, self.paged):
                 self.outbox.add(logs.ADD_PAGE, page)

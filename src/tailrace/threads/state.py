@@ -2,7 +2,6 @@
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.constants import CONFIG_KEY_CHECKPOINTER
 from langgraph.pregel import Pregel
 from langgraph.types import StateSnapshot
 
@@ -11,6 +10,7 @@ from tailrace.db import Database
 from tailrace.db.checkpoints.checkpointer import Checkpointer
 from tailrace.db.tables import checkpoints, turns
 from tailrace.errors import NotFound
+from tailrace.internals import CHECKPOINTER_KEY
 from tailrace.jsontext import Json
 from tailrace.records import ThreadKey
 
@@ -33,7 +33,7 @@ class ThreadState:
         configurable = {
             "thread_id": self.thread.thread_id,
             "checkpoint_ns": self.namespace,
-            CONFIG_KEY_CHECKPOINTER: saver or Checkpointer(self.database, self.thread.owner),
+            CHECKPOINTER_KEY: saver or Checkpointer(self.database, self.thread.owner),
         }
         if checkpoint_id:
             configurable["checkpoint_id"] = checkpoint_id
@@ -42,7 +42,7 @@ class ThreadState:
     async def at(
         self, checkpoint_id: str | None = None, *, subgraphs: bool = False
     ) -> StateSnapshot:
-        """By default, the latest state."""
+        """The state at a checkpoint, or by default the latest."""
         state = await self.graph.aget_state(self.config(checkpoint_id), subgraphs=subgraphs)
         if state.created_at:
             return state
@@ -54,7 +54,7 @@ class ThreadState:
     async def history(
         self, *, limit: int, before: str | None = None, metadata: Json | None = None
     ) -> list[StateSnapshot]:
-        """Newest first, over all branches."""
+        """Past states, newest first, over all branches."""
         cursor = checkpoints.address(self.thread.thread_id, "", before) if before else None
         states = self.graph.aget_state_history(
             self.config(), filter=metadata, before=cursor, limit=limit
@@ -65,7 +65,7 @@ class ThreadState:
         return [state] if (state := await self.at()).values else []
 
     async def _imported_messages(self) -> list[BaseMessage]:
-        """For a thread without checkpoints: the turns that its graph has yet to see."""
+        """The messages of a thread without checkpoints, which its graph has yet to see."""
         if self.namespace or not self.agent.chats:
             return []
         transcript = await self.database.read(turns.transcript, self.thread)
@@ -73,7 +73,7 @@ class ThreadState:
 
 
 def _graph_at(root: Graph, namespace: str) -> Graph:
-    """LangGraph does not look for the subgraph itself when the config brings the checkpointer."""
+    """Find a subgraph. LangGraph does not look for it when the config brings a checkpointer."""
     if not namespace:
         return root
     path = "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())

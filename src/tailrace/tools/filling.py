@@ -26,7 +26,7 @@ class Values:
         return _join(template, self._value)
 
     def operators_text(self, template: Template) -> str:
-        """For a host or a command, which only the operator may choose."""
+        """Fill in a host or a command, which only the operator may choose."""
         return _join(template, self._stored_value)
 
     def headers(self, templates: Mapping[str, Template]) -> dict[str, str]:

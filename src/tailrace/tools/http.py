@@ -64,7 +64,7 @@ class HttpTool:
         return await self._send(_with_query(url, rest), headers, body)
 
     def _checked(self, arguments: Json) -> Json:
-        """Only what the tool declares. Models write null for an argument that they leave out."""
+        """The arguments that the tool declares. Models write null for one that they leave out."""
         schema = self.config.parameters
         declared, required = schema["properties"], schema.get("required", ())
         given = {
@@ -111,7 +111,10 @@ def _with_query(url: str, arguments: Mapping[str, object]) -> str:
         if name not in taken
         for item in (value if isinstance(value, list) else [value])
     )
-    return f"{url}{'&' if '?' in url else '?'}{query}" if query else url
+    if not query:
+        return url
+    separator = "&" if "?" in url else "?"
+    return url + separator + query
 
 
 def _result(response: aiohttp.ClientResponse, data: bytearray) -> str:

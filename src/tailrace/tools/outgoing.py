@@ -4,7 +4,7 @@ import aiohttp
 
 
 class Outgoing:
-    """No cookie is kept, since one pool serves every caller."""
+    """The tools' HTTP client. It keeps no cookie, since one pool serves every caller."""
 
     def __init__(self) -> None:
         self._sessions: dict[bool, aiohttp.ClientSession] = {}

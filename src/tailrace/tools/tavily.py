@@ -64,7 +64,7 @@ class Tavily:
         return reply
 
     async def refuses(self, key: str) -> bool:
-        """True only if Tavily has said so. A check that gets no verdict is not a refusal."""
+        """Whether Tavily refuses the key. A check that gets no verdict is not a refusal."""
         digest = _digest(key)
         refused, until = self._verdicts.get(digest, (False, 0))
         if time.monotonic() < until:

@@ -39,7 +39,8 @@ def create_app(
         router = protocol.routes(server.services)
         parse_large_bodies_in_thread(router)
         app.include_router(router, responses=error_replies(protocol.error_model))
-    errors = ErrorResponder({p: b for each in PROTOCOLS for p, b in each.error_bodies.items()})
+    bodies = {path: body for each in PROTOCOLS for path, body in each.error_bodies.items()}
+    errors = ErrorResponder(bodies)
     errors.install(app)
     app.add_middleware(guarded, server.services, errors, PUBLIC_PATHS)
     app.add_middleware(lifetime.middleware)

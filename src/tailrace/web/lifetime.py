@@ -59,7 +59,7 @@ class Lifetime:
         await asyncio.shield(self._started)
 
     async def _keep(self, started: asyncio.Future[None], stopping: asyncio.Event) -> None:
-        """One task enters and leaves the lifespan, as the task groups in it require."""
+        """Hold the lifespan open in one task, as the task groups in it require."""
         try:
             async with asyncio.timeout(None) as deadline, self.lifespan():
                 started.set_result(None)

@@ -18,7 +18,7 @@ from tailrace.services import Services
 
 
 class Server:
-    """Its pools belong to one event loop, and are closed when it stops.
+    """Owns the pools, which belong to one event loop and are closed when the server stops.
 
     So a second start, as by a second `TestClient`, opens them anew behind the same `services`.
     """

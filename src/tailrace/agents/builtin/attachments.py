@@ -97,7 +97,7 @@ def _resolved(
 
 
 def _base64(data: bytes) -> str:
-    """In slices, between which other threads get the interpreter."""
+    """Encode in slices, between which other threads get the interpreter."""
     whole, starts = memoryview(data), range(0, len(data), _SLICE_BYTES)
     return "".join([b64encode(whole[start : start + _SLICE_BYTES]).decode() for start in starts])
 

@@ -31,7 +31,7 @@ class RunContext:
         return Condenser(self.model, self.context_window, PROVIDERS[self.model_id.provider])
 
     def offer(self, *tools: Tool) -> None:
-        """Of two tools with one name, the first stands."""
+        """Give the model these tools. Of two with one name, the first stands."""
         for tool in tools:
             self.tools.setdefault(tool.name, tool)
 

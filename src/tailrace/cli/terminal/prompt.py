@@ -16,7 +16,7 @@ _INTERRUPTED = 130
 
 
 class Terminal:
-    """Its methods return the command's exit code."""
+    """A conversation at the terminal. Its methods return the command's exit code."""
 
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation

@@ -23,7 +23,7 @@ def printable(text: str) -> str:
 
 
 class PlainView:
-    """Only the answer goes to standard output. Progress goes to standard error."""
+    """Prints the answer alone to standard output, and progress to standard error."""
 
     def __init__(self) -> None:
         self._line_open = False

@@ -173,7 +173,7 @@ class UIMessageEncoder(PartEncoder):
         yield {"type": "finish", "finishReason": reason, "messageMetadata": {"usage": usage}}
 
     def _requests(self) -> Iterator[Json]:
-        """Each approval is asked for on its call's part. A sub-agent's call has none yet."""
+        """Ask for each approval on its call's part, which a sub-agent's call is first given."""
         calls = [each.call for each in self._interrupts if each.call]
         unshown = [call for call in calls if call.call_id not in self._shown]
         if unshown:

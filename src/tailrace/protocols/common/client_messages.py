@@ -48,7 +48,7 @@ def parse_messages(sent: Any, where: str = "messages") -> list[BaseMessage]:
 
 
 def parse_message(sent: Any, where: str = "message") -> BaseMessage:
-    """Takes a text, a `[role, content]` pair, or an object with a `type` or a `role`.
+    """Build a message from a text, a `[role, content]` pair, or an object with `type` or `role`.
 
     A chunk becomes a whole message.
     """
@@ -104,7 +104,7 @@ def _arguments(cls: type[BaseMessage], fields: Json) -> Json:
 
 
 def _tool_call(call: Json) -> Json:
-    """In LangChain's form, also from OpenAI's."""
+    """A tool call in LangChain's form, from that form or from OpenAI's."""
     if function := call.get("function"):
         sent = function.get("arguments") or {}
         arguments = msgspec.json.decode(sent) if isinstance(sent, str) else sent

@@ -4,7 +4,7 @@ from typing import Any
 
 
 def last_turn(value: Any) -> Any:
-    """Each list of messages from the user's last one on, and no summary of those before it.
+    """Cut each list of messages down to the last turn, and drop any summary of the others.
 
     It looks at any depth and under any key: a subgraph's update is its whole state, and a node
     may copy the conversation to a key of its own.

@@ -84,7 +84,7 @@ class Decoder:
 
     @property
     def _adds_messages(self) -> bool:
-        """Without a reducer, an input replaces the messages, and so must hold them all."""
+        """Whether an input's messages are added. Without a reducer, they replace the state's."""
         channel = self._agent.graph.channels.get("messages")
         return self._agent.chats and not isinstance(channel, LastValue)
 
@@ -191,7 +191,7 @@ class Decoder:
     def _without_instructions(
         self, run: RunRequest, messages: list[BaseMessage]
     ) -> list[BaseMessage]:
-        """Providers take a system message only at the start, so these join the agent's own."""
+        """Move system messages to the instructions: providers take one only at the start."""
         texts = [str(message.text) for message in messages if message.type == "system"]
         if instructions := instructions_from(self._principal, texts):
             asked = replace(run.options.agent, instructions=instructions)

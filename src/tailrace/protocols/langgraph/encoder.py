@@ -160,11 +160,12 @@ class StreamEncoder(Encoder):
         if kind == "updates" and not namespace and self._withheld:
             yield from self._returned_by_subgraphs(data)
         if kind in self._modes and self._shows(namespace):
-            self._told_of_interrupt |= isinstance(data, dict) and INTERRUPT in data
+            if isinstance(data, dict) and INTERRUPT in data:
+                self._told_of_interrupt = True
             yield _named(kind, namespace), self._view.shown(kind, data)
 
     def _returned_by_subgraphs(self, updates: Json) -> Iterator[Part]:
-        """As in LangGraph, a subgraph's message shows once its parent's state has it."""
+        """Show a subgraph's messages once its parent's state has them, as LangGraph does."""
         for node, update in updates.items():
             written = update.get("messages") if isinstance(update, dict) else None
             for message in written if isinstance(written, list) else [written]:
@@ -198,7 +199,7 @@ class StreamEncoder(Encoder):
 
 
 class ResultEncoder(Encoder):
-    """One JSON value. Blank lines before it keep the connection open."""
+    """Encodes a run's final values as JSON. Blank lines before it keep the connection open."""
 
     media_type = "application/json"
     heartbeat = b"\n"

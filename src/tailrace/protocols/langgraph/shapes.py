@@ -46,7 +46,7 @@ def timestamp(at: float) -> str:
 
 
 def path_of(run: Run) -> str:
-    """From the API's root: both SDKs put their base URL before it."""
+    """A run's path from the API's root: both SDKs put their base URL before it."""
     return f"/threads/{quote(run.thread_id, safe='')}/runs/{run.id}"
 
 

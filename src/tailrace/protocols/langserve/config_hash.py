@@ -31,7 +31,12 @@ def _decompress(compressed: str) -> str:
     bits = _bits(compressed.replace(" ", "+"))  # a query string turns one into the other
     table = ["", "", ""]
     text = previous = ""
-    while (code := _number(bits, max(2, (len(table) - (not previous)).bit_length()))) != _END:
+    while True:
+        # After the first phrase, a code may name the entry that is about to be added.
+        largest_code = len(table) if previous else len(table) - 1
+        code = _number(bits, max(2, largest_code.bit_length()))
+        if code == _END:
+            break
         if code < _END:
             table.append(chr(_number(bits, _LITERAL_BITS[code])))
             code = len(table) - 1

@@ -43,7 +43,7 @@ def _listing(mistakes: Iterable[Mapping[str, Any]]) -> Response:
 
 
 def failure_body(run_id: str, finished: RunFinished, interrupts: list[Interrupt]) -> Json:
-    """For a run that failed, was stopped or is waiting."""
+    """The error's body for a run that failed, was stopped or is waiting."""
     assert finished.error
     body: Json = {
         "status_code": 500 if finished.status == "failed" else 409,

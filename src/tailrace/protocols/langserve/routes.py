@@ -152,7 +152,7 @@ class Endpoints:
 
 def routes(services: Services) -> APIRouter:
     router = APIRouter(tags=["LangServe"], route_class=ListsMistakes)
-    to = Endpoints(services)
+    endpoints = Endpoints(services)
 
     def add(method: str, endpoint: Any, **options: Any) -> None:
         name = endpoint.__name__
@@ -161,10 +161,10 @@ def routes(services: Services) -> APIRouter:
                 path, endpoint, methods=[method], summary=_SUMMARIES[name], **options
             )
 
-    for whole, reply in (to.invoke, InvokeReply), (to.batch, BatchReply):
+    for whole, reply in (endpoints.invoke, InvokeReply), (endpoints.batch, BatchReply):
         add("POST", whole, openapi_extra=documented({}), response_model=reply)
     events = event_stream("`data` events, and last `end` or `error`.")
-    for streaming in to.stream, to.stream_log, to.stream_events:
+    for streaming in endpoints.stream, endpoints.stream_log, endpoints.stream_events:
         add(
             "POST",
             streaming,
@@ -172,16 +172,16 @@ def routes(services: Services) -> APIRouter:
             response_class=Response,
             responses=events,
         )
-    for schema in to.input_schema, to.output_schema, to.config_schema:
+    for schema in endpoints.input_schema, endpoints.output_schema, endpoints.config_schema:
         add("GET", schema, response_model=Json)
     router.add_api_route(
         "/{agent}/playground",
-        to.playground,
+        endpoints.playground,
         summary="Open an agent in the console",
         status_code=307,
         response_class=Response,
     )
     router.add_api_route(
-        "/{agent}/c/{config_hash}/playground", to.playground, include_in_schema=False
+        "/{agent}/c/{config_hash}/playground", endpoints.playground, include_in_schema=False
     )
     return router

@@ -135,7 +135,7 @@ def _arguments(checked: Any, sent: Any) -> Any:
 
 
 def _parsed_messages(value: Any, where: Where) -> Any:
-    """For a field of the type `BaseMessage`, Pydantic builds that very class."""
+    """Give each message its real class. For a field of type `BaseMessage`, Pydantic does not."""
     if isinstance(value, BaseMessage):
         return parse_message(
             value.model_dump(exclude_unset=True) | {"type": value.type}, dotted(where)

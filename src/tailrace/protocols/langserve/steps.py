@@ -61,11 +61,11 @@ class StepsEncoder(RunnableEncoder):
     def ended(self, step: Step, record: Json) -> Iterable[bytes]: ...
 
     def dispatched(self, record: Json) -> Iterable[bytes]:
-        """For a custom event."""
+        """The frames for a custom event."""
         return ()
 
     def summed(self, record: Json) -> Iterable[bytes]:
-        """For the total of the root's chunks."""
+        """The frames for the total of the root's chunks."""
         return ()
 
     def frames(self, event: Event) -> Iterable[bytes]:

@@ -43,7 +43,7 @@ class RunnableEncoder(Encoder):
 
 
 class StreamEncoder(RunnableEncoder):
-    """It also replays an `/invoke`, whose output is then the only chunk."""
+    """Encodes `/stream`. It also replays an `/invoke`, whose output is then the only chunk."""
 
     def frames(self, event: Event) -> Iterable[bytes]:
         match event:

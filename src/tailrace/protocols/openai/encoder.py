@@ -65,7 +65,7 @@ class Answer:
         )
 
     def reasoning(self, event: Event) -> str:
-        """Takes every event but text."""
+        """What any event but text adds to the reasoning."""
         said = ""
         match event:
             case ReasoningDelta() if event.message_id in self._messages:

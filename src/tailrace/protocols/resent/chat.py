@@ -110,7 +110,7 @@ class Chat:
         return kept
 
     def new_results(self) -> dict[str, ToolMessage]:
-        """Those of its own results that the model has not replied to."""
+        """The results of the client's own tools that the model has not replied to."""
         replies = self._replies
         last = max((i for i, m in enumerate(replies) if isinstance(m, AIMessage)), default=0)
         return self.own_results(replies[last:])

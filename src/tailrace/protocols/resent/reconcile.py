@@ -148,7 +148,7 @@ class _Reconciler:
         return self._request(chat.state | {"messages": messages}, options)
 
     def _opening(self) -> list[BaseMessage]:
-        """A user's graph has no instructions to add to, so it gets the client's as a message."""
+        """The thread's first messages. A graph that takes no instructions gets a system one."""
         takes_system = not self._agent.takes_instructions and self._principal.may(
             "runs", "instruct"
         )

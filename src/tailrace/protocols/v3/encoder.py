@@ -32,7 +32,7 @@ NAME = "v3"
 
 
 class V3Encoder(Encoder):
-    """Without `debug`, a message is rebuilt from its text alone: nothing has to be stripped."""
+    """Rebuilds each message from its text alone, unless `debug`, so nothing has to be stripped."""
 
     heartbeat = b": keep-alive\n\ndata: \n\n"
 
@@ -128,7 +128,8 @@ class V3Encoder(Encoder):
         text = str(message.text)
         if event.place.source is None:
             self._answered = text or self._answered
-            self._after_failed_sub_agent &= event.cut_short
+            if not event.cut_short:
+                self._after_failed_sub_agent = False
         if self._debug:
             serialized = dumpd(message)
         elif text:

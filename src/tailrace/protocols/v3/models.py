@@ -88,7 +88,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
 
 
 def chosen_model(request: Request, agent: Agent, asked: str | None) -> str | None:
-    """Only a listed model: the token may be public, and the operator pays for what it picks."""
+    """The listed model of this name. The token may be public, and the operator pays for it."""
     if not (name := (asked or "").strip().lower()):
         return None
     offered = agent.usable_models(keys_in(request))

@@ -15,7 +15,7 @@ PACKED_FROM_BYTES = 1500
 
 
 class Capture:
-    """Without a `packer`, the run has no thread to share values with."""
+    """Logs costly detail. Without a `packer`, the run has no thread to share values with."""
 
     def __init__(self, emit: Callable[[Event], None], packer: Packer | None) -> None:
         self._emit = emit
