@@ -12,7 +12,7 @@ Row = tuple[Prepared, dict[str, Any]]
 
 
 class Outbox:
-    """Rows stay here until a commit is confirmed, so a failed commit loses none.
+    """Holds rows until their commit is confirmed, so that a failed commit loses none.
 
     Two commits that overlap both carry a row: every statement must be safe to repeat.
     """
@@ -28,7 +28,7 @@ class Outbox:
         self._rows.append((statement, values))
 
     def peek(self) -> tuple[list[Row], int]:
-        """The waiting rows, and the receipt to confirm once they are committed."""
+        """Return the waiting rows, and the receipt to confirm once they are committed."""
         rows = self._rows.copy()
         return rows, self._confirmed + len(rows)
 
@@ -39,6 +39,7 @@ class Outbox:
 
 
 def write_rows(connection: Connection, rows: Iterable[Row]) -> None:
+    """Write the rows in batches, one for each statement and set of columns."""
     by_statement = defaultdict(list)
     for statement, values in rows:
         by_statement[statement, tuple(values)].append(values)

@@ -18,7 +18,7 @@ ROWS_PER_STATEMENT = 200
 # These describe a server, its data folder or its totals, not what its users have stored.
 NOT_COPIED = schema.workers, schema.mirrors, schema.milestones, schema.file_usage
 OF_NO_THREAD = schema.file_contents, schema.files, schema.skills, schema.tokens
-_OTHERS = [t for t in schema.metadata.sorted_tables if t not in (*NOT_COPIED, *OF_NO_THREAD)]
+_OF_A_THREAD = [t for t in schema.metadata.sorted_tables if t not in (*NOT_COPIED, *OF_NO_THREAD)]
 
 
 @dataclass
@@ -30,11 +30,13 @@ class Copied:
 def copy_all(
     source: Database, target: Database, owner: str | None, on_progress: Callable[[int, int], None]
 ) -> Copied:
-    """A thread is copied whole or not at all, and never into one that the target has.
+    """Copy one owner's data, or everyone's. Both databases have been migrated to the newest format.
 
-    So a copy that was cut off can simply be run again.
+    A thread is copied whole or not at all, and never into one that the target has. So a copy that
+    was cut off can be run again.
     """
-    copied, done = Copied(), 0
+    copied = Copied()
+    done = 0
     with source.transaction(write=False, long=True) as reading:
         keys = sorted(_thread_keys(reading, _of_owner(threads, owner), _of_owner(runs, owner)))
         for table in OF_NO_THREAD:
@@ -45,7 +47,8 @@ def copy_all(
         for batch_owner, ids in _batches(keys):
             with target.transaction(write=True, long=True) as writing:
                 _copy_threads(reading, writing, batch_owner, ids, copied)
-            on_progress(done := done + len(ids), len(keys))
+            done += len(ids)
+            on_progress(done, len(keys))
     return copied
 
 
@@ -62,7 +65,7 @@ def _copy_threads(
 
     taken = {key[1] for key in _thread_keys(writing, among(threads, ids), among(runs, ids))}
     new = [thread_id for thread_id in ids if thread_id not in taken]
-    for table in _OTHERS:
+    for table in _OF_A_THREAD:
         _copy(reading, writing, table, among(table, new))
     copied.threads += conversations(new)
     copied.skipped += conversations([*taken])
@@ -71,7 +74,7 @@ def _copy_threads(
 def _thread_keys(
     connection: Connection, of_threads: ColumnElement[bool], of_runs: ColumnElement[bool]
 ) -> list[tuple[str, str]]:
-    """A stateless run has a thread id, but no thread."""
+    """List the keys of threads, and of stateless runs, which have a key but no thread."""
     keys = union(
         select(threads.c.owner, threads.c.thread_id).where(of_threads),
         select(runs.c.owner, runs.c.thread_id).where(of_runs),
@@ -80,7 +83,9 @@ def _thread_keys(
 
 
 def _of_owner(table: Table, owner: str | None) -> ColumnElement[bool]:
-    return true() if owner is None else table.c.owner == owner
+    if owner is None:
+        return true()
+    return table.c.owner == owner
 
 
 def _batches(keys: list[tuple[str, str]]) -> Iterator[tuple[str, list[str]]]:

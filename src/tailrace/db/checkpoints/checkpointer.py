@@ -48,11 +48,11 @@ _REPLACE_WRITE = Prepared(insert_or_replace(schema.checkpoint_writes))
 
 
 class Checkpointer(BaseCheckpointSaver[int]):
-    """Made for one job, such as a run: it remembers what it has stored, and never forgets.
+    """Saves and loads checkpoints for one job, such as a run.
 
-    Rows go to `outbox`, and `commit` empties it. With `write_behind`, a put does not wait for
-    that; a read always does. `histories` is given if the root graph never changes a message
-    of its history without replacing it.
+    It caches all that it has stored, without limit, so it must not outlive that job. Rows go to
+    `outbox`, and `commit` empties it. With `write_behind`, a put does not wait for the commit; a
+    read always does. Give `histories` only if the root graph never edits a message in place.
     """
 
     def __init__(
@@ -83,7 +83,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         self._blank.add(thread_id)
 
     def head(self, thread_id: str, namespace: str = "") -> str | None:
-        """The id of the checkpoint that was last read or put."""
+        """Return the id of the checkpoint that was last read or put."""
         known = self._heads.get((thread_id, namespace))
         return known[0] if known else None
 
@@ -94,8 +94,9 @@ class Checkpointer(BaseCheckpointSaver[int]):
         return self._packers[thread_id]
 
     async def peek(self, config: RunnableConfig) -> CheckpointTuple | None:
-        """Read a checkpoint, and save the next reader the trouble if it asks for the same."""
-        if saved := await self.aget_tuple(config):
+        """Read a checkpoint, and cache it for the next read, which is usually LangGraph's."""
+        saved = await self.aget_tuple(config)
+        if saved:
             self._peeked.append(((*self._locate(config), get_checkpoint_id(config)), saved))
         return saved
 
@@ -116,7 +117,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
         if loaded is None:
             return None
         _keep_ids_above(loaded.saved.checkpoint["id"])
-        packer, history = self.packer(thread.thread_id), loaded.channels.get("messages")
+        packer = self.packer(thread.thread_id)
+        history = loaded.channels.get("messages")
         packer.build_on(loaded.unpacker, loaded.channels, namespace)
         if histories and isinstance(history, LongList):
             messages = loaded.saved.checkpoint["channel_values"]["messages"]
@@ -138,7 +140,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
         columns = {name: str(given[k]) for k, name in names.items() if given.get(k) is not None}
         columns["owner"] = self._owner
         cursor = get_checkpoint_id(before) if before else None
-        while size := checkpoints.PAGE if limit is None else min(limit, checkpoints.PAGE):
+        while limit != 0:
+            size = checkpoints.PAGE if limit is None else min(limit, checkpoints.PAGE)
             page = await self._database.read(
                 checkpoints.search, self.serde, columns, filter or {}, cursor, size
             )
@@ -146,12 +149,17 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 yield saved
             if len(page) < size:
                 return
-            cursor, limit = page[-1].checkpoint["id"], limit and limit - size
+            cursor = page[-1].checkpoint["id"]
+            if limit is not None:
+                limit -= size
 
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, "DeltaChannelHistory"]:
-        """LangGraph's own walks back with `aget_tuple`, which would move this saver's head."""
+        """Read the writes that rebuild these channels, without moving this saver's head.
+
+        LangGraph's default walks back with `aget_tuple`, which would move it.
+        """
         await self._catch_up()
         thread, namespace = self._locate(config)
         if thread.thread_id in self._blank:
@@ -167,18 +175,21 @@ class Checkpointer(BaseCheckpointSaver[int]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         thread, namespace = self._locate(config)
-        parent_id, packer = get_checkpoint_id(config), self.packer(thread.thread_id)
+        packer = self.packer(thread.thread_id)
+        histories = self._histories_of(namespace)
+        values = checkpoint["channel_values"]
         head_id, head = self._heads.get((thread.thread_id, namespace), (None, {}))
-        unchanged = head.keys() - new_versions.keys() if head_id == parent_id else set()
-        values, histories = checkpoint["channel_values"], self._histories_of(namespace)
+        unchanged: set[str] = set()
+        if head_id == get_checkpoint_id(config):
+            unchanged = head.keys() - new_versions.keys()
         changed = [value for name, value in values.items() if name not in unchanged]
         async with packer.packed_ahead(changed, once=histories is not None):
-            channels = {
-                name: head[name]
-                if name in unchanged
-                else packer.pack_channel(value, name, namespace)
-                for name, value in values.items()
-            }
+            channels = {}
+            for name, value in values.items():
+                if name in unchanged:
+                    channels[name] = head[name]
+                else:
+                    channels[name] = packer.pack_channel(value, name, namespace)
             self._add(config, checkpoint, metadata, channels)
         if histories and isinstance(channels.get("messages"), LongList):
             histories.keep(thread, packer.as_known(values["messages"], "messages", namespace))
@@ -291,10 +302,10 @@ class Checkpointer(BaseCheckpointSaver[int]):
 
 
 def _keep_ids_above(checkpoint_id: str) -> None:
-    """The latest checkpoint is the one with the greatest id, and an id is a time.
+    """Make LangGraph give new checkpoints greater ids than this one.
 
-    On a clock that is behind the last writer's, a whole turn would sort into the past and be
-    lost. LangGraph's ids never go back within a process, so tell it how far they have come.
+    The latest checkpoint is the one with the greatest id, and an id is a time. On a clock that is
+    behind the last writer's, a whole turn would sort into the past and be lost.
     """
     with suppress(ValueError):
         if (stored := ids.UUID(checkpoint_id)).version == 6:

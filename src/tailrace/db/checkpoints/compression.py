@@ -20,7 +20,7 @@ _DICTIONARY = b"".join(bytes([0xA0 + len(word)]) + word.encode() for word in _WO
 
 
 class _Codec(threading.local):
-    """A context is costly to make, and cannot be shared between threads."""
+    """Each thread's own Zstandard contexts, which are costly to make and cannot be shared."""
 
     def __init__(self) -> None:
         words = zstandard.ZstdCompressionDict(_DICTIONARY, zstandard.DICT_TYPE_RAWCONTENT)

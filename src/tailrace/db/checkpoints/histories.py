@@ -1,4 +1,4 @@
-"""The messages of the long threads that ran last, so that a turn need not rebuild them all.
+"""Caches the messages of recent long threads, so that a turn need not rebuild them all.
 
 A history is used only if the stored checkpoint has its digest, so a stale one does no harm.
 """
@@ -14,7 +14,10 @@ FEWEST_MESSAGES = 20
 
 
 class Histories:
-    """Runs share these objects, so it is only for an agent that never edits a message in place."""
+    """An LRU cache of threads' message lists.
+
+    Runs share the cached messages, so it is only for an agent that never edits one in place.
+    """
 
     def __init__(self) -> None:
         self._recent: LRUCache[ThreadKey, KnownList] = LRUCache(MAX_BYTES, _weight)

@@ -57,7 +57,7 @@ class Packer:
         self._bases: dict[tuple[str, str], tuple[bytes, list[Leaf]]] = {}
 
     def pack(self, value: object, name: str = "", namespace: str = "") -> Packed:
-        """A long list is compared with the last channel value of the same `name`."""
+        """Pack a value. A long list is stored as its difference from the channel called `name`."""
         if type(value) is dict and _is_container(value):
             return Fields({key: self.pack(item, key, namespace) for key, item in value.items()})
         if type(value) is list and value and not _holds_numbers(value):
@@ -65,6 +65,7 @@ class Packer:
         return self._leaf(value)
 
     def pack_channel(self, value: object, name: str, namespace: str) -> Packed:
+        """Pack a channel's value. A long list becomes the base for that channel's next one."""
         if type(value) is not list or len(value) <= INLINE_ITEMS or isinstance(value[0], float):
             return self.pack(value, name, namespace)
         items = [self._leaf(item) for item in value]
@@ -73,6 +74,7 @@ class Packer:
         return packed
 
     def build_on(self, loaded: Unpacker, channels: dict[str, Packed], namespace: str) -> None:
+        """Take note of what a loaded checkpoint holds, so that none of it is stored again."""
         self._stored.update(loaded.digests)
         self._size += loaded.size
         for name, packed in channels.items():
@@ -80,22 +82,23 @@ class Packer:
                 self._bases[namespace, name] = packed.digest, loaded.items(packed)
 
     def as_known(self, values: Sequence[Any], name: str, namespace: str) -> KnownList:
-        """`values` is the long list that the channel was last packed with."""
+        """Pair the channel's last packed list, which `values` must be, with its stored form."""
         return KnownList(*self._bases[namespace, name], tuple(values), self._size)
 
     def assume_unchanging(self, values: list[Any], leaves: list[Leaf]) -> None:
-        """Skip comparing these by content: whoever holds them never edits one in place."""
+        """Reuse these leaves for these objects from now on. Nobody may edit one in place."""
         self._unchanging = {id(v): (v, leaf) for v, leaf in zip(values, leaves, strict=True)}
 
     def pack_once(self, values: Iterable[object]) -> None:
-        """The same, for values that are new."""
+        """Pack values that no checkpoint holds yet, and reuse the results. Nobody may edit them."""
         self._unchanging |= self._leaves(values)
 
     @asynccontextmanager
     async def packed_ahead(self, values: Iterable[object], *, once: bool) -> AsyncIterator[None]:
-        """Packs the items of lists, in a thread if that is long. Within, pack without awaiting.
+        """Pack the items of lists beforehand, in the thread pool if there is much to pack.
 
-        `once` is for messages that nobody will edit in place, other than to give one an id.
+        The block then packs `values` cheaply, and must not await. `once` keeps the results after
+        it, for messages that nobody will edit in place, other than to give one an id.
         """
         new = [item for item in _items_in(values) if id(item) not in self._unchanging]
         is_long = len(new) > MANY_MESSAGES or any(map(_is_bulky, new))
@@ -123,17 +126,20 @@ class Packer:
     def _long_list(self, items: list[Leaf], name: str, namespace: str) -> LongList:
         # A subgraph starts from its parent's messages.
         base = self._bases.get((namespace, name)) or self._bases.get(("", name))
-        if base and base[1] == items:
-            return LongList(base[0])
-        edit = ListEdit(base[0], _difference(base[1], items)) if base else ListEdit(None, [*items])
+        if base is None:
+            return LongList(self._store(_ADD_EDIT, encode(ListEdit(None, [*items]))))
+        base_digest, base_items = base
+        if base_items == items:
+            return LongList(base_digest)
+        edit = ListEdit(base_digest, _difference(base_items, items))
         # A model's input differs from the state in every answer, but begins as its last one did.
-        slices = sum(isinstance(part, Slice) for part in edit.parts)
-        if slices > max(ITEMS_PER_PAGE, len(items) / ITEMS_PER_PAGE):
+        slices = [part for part in edit.parts if isinstance(part, Slice)]
+        if len(slices) > max(ITEMS_PER_PAGE, len(items) / ITEMS_PER_PAGE):
             return self._in_pages(items)
         return LongList(self._store(_ADD_EDIT, encode(edit)))
 
     def _in_pages(self, items: list[Leaf]) -> LongList:
-        """Each page adds to the one before, so lists that begin alike share their first rows."""
+        """Store a list as a chain of pages, so lists that begin alike share their first rows."""
         digest = self._store(_ADD_EDIT, encode(ListEdit(None, [*items[:ITEMS_PER_PAGE]])))
         for start in range(ITEMS_PER_PAGE, len(items), ITEMS_PER_PAGE):
             page = ListEdit(digest, [Slice(0, start), *items[start : start + ITEMS_PER_PAGE]])
@@ -141,7 +147,8 @@ class Packer:
         return LongList(digest)
 
     def _leaf(self, value: object) -> Leaf:
-        if known := self._unchanging.get(id(value)):
+        known = self._unchanging.get(id(value))
+        if known:
             return known[1]
         kind = type(value).__name__
         if is_plain_message(value):
@@ -158,12 +165,16 @@ class Packer:
             kind, data = self._serializer.dumps_typed(value)
         self._size += len(data)
         inline = Inline(kind, bytes(data))
-        return inline if len(data) <= INLINE_BYTES else Blob(self._store(_ADD_BLOB, encode(inline)))
+        if len(data) <= INLINE_BYTES:
+            return inline
+        return Blob(self._store(_ADD_BLOB, encode(inline)))
 
     def _store(self, statement: Prepared, data: bytes) -> bytes:
         digest = sha256(data).digest()[:16]
         if digest not in self._stored:
-            row = {"digest": digest, "data": compress(data) if statement is _ADD_BLOB else data}
+            if statement is _ADD_BLOB:
+                data = compress(data)
+            row = {"digest": digest, "data": data}
             self._outbox.add(statement, self._thread.columns | row)
             self._stored.add(digest)  # last, or another thread's row could be stored ahead of it
         return digest
@@ -183,14 +194,16 @@ def _items_in(values: Iterable[object]) -> Iterator[object]:
 
 
 def _is_bulky(value: object) -> bool:
-    """A message with a very long text, or with a file inside."""
+    """Whether `value` is a message with a very long text, or with a file inside."""
     if not is_plain_message(value):
         return False
     parts: list[Any] = [value.content]
     for part in parts:
-        if type(part) is not str:
-            parts += part if type(part) is list else part.values() if type(part) is dict else ()
-        elif len(part) > BULKY_CHARACTERS:
+        if type(part) is list:
+            parts += part
+        elif type(part) is dict:
+            parts += part.values()
+        elif type(part) is str and len(part) > BULKY_CHARACTERS:
             return True
     return False
 
@@ -200,6 +213,7 @@ def _holds_numbers(values: list[Any]) -> bool:
 
 
 def _difference(old: list[Leaf], new: list[Leaf]) -> list[Slice | Leaf]:
+    """Describe `new` as slices of `old` and items that `old` lacks."""
     if new[: len(old)] == old:
         return [Slice(0, len(old)), *new[len(old) :]]
     positions = {item: position for position, item in reversed(list(enumerate(old)))}
@@ -208,8 +222,8 @@ def _difference(old: list[Leaf], new: list[Leaf]) -> list[Slice | Leaf]:
         last = parts[-1] if parts else None
         if isinstance(last, Slice) and last.stop < len(old) and old[last.stop] == item:
             parts[-1] = Slice(last.start, last.stop + 1)
-        elif (position := positions.get(item)) is not None:
-            parts.append(Slice(position, position + 1))
+        elif item in positions:
+            parts.append(Slice(positions[item], positions[item] + 1))
         else:
             parts.append(item)
     return parts

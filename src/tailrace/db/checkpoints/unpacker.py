@@ -60,7 +60,8 @@ class Unpacker:
         self._known = known
         self.size = 0  # of all that it has rebuilt
         nodes = list(_walk(values))
-        if long_lists := [n for n in nodes if type(n) is LongList and n.digest not in self._lists]:
+        long_lists = [n for n in nodes if type(n) is LongList and n.digest not in self._lists]
+        if long_lists:
             edits = dict(_EDITS.rows(connection, thread.where()))
             # Histories come newest first, and a newer list builds on an older one.
             for node in reversed(long_lists):
@@ -73,20 +74,23 @@ class Unpacker:
             self._blobs.update(_BLOBS.rows(connection, thread.where(**some)))
 
     def items(self, packed: ShortList | LongList) -> list[Leaf]:
-        return packed.items if isinstance(packed, ShortList) else self._lists[packed.digest]
+        if isinstance(packed, ShortList):
+            return packed.items
+        return self._lists[packed.digest]
 
     def unpack(self, packed: Packed) -> Any:
         if isinstance(packed, Blob):
             packed = _decode_inline(decompress(self._blobs[packed.digest]))
         elif isinstance(packed, Fields):
             return {key: self.unpack(item) for key, item in packed.fields.items()}
-        elif (known := self._known) and packed == LongList(known.digest):
-            self.size += known.size
-            return [*known.values]
+        elif self._known and packed == LongList(self._known.digest):
+            self.size += self._known.size
+            return [*self._known.values]
         elif not isinstance(packed, Inline):
             return [self.unpack(item) for item in self.items(packed)]
         self.size += len(packed.data)
-        if blank := BLANK_MESSAGES.get(packed.kind):
+        blank = BLANK_MESSAGES.get(packed.kind)
+        if blank:
             fields = self._serializer.loads_typed(("msgpack", packed.data))
             return blank.model_copy(update={name: {} for name in LEFT_OUT_IF_EMPTY} | fields)
         return self._serializer.loads_typed((packed.kind, packed.data))
@@ -118,12 +122,18 @@ def _walk(values: Iterable[Packed]) -> Iterator[Packed]:
 
 
 def _apply(old: list[Leaf], parts: list[Slice | Leaf]) -> list[Leaf]:
-    """May reuse `old`: growing it in place keeps a long chain of appends linear."""
-    appends = parts[0] == Slice(0, len(old))
-    added: list[Leaf] = []
-    for part in parts[appends:]:
-        added += old[part.start : part.stop] if isinstance(part, Slice) else [part]
-    if not appends:
-        return added
-    old += added
-    return old
+    """Apply an edit. An append grows `old` in place, which keeps a long chain of them linear."""
+    if parts[0] == Slice(0, len(old)):
+        old += _expand(old, parts[1:])
+        return old
+    return _expand(old, parts)
+
+
+def _expand(old: list[Leaf], parts: list[Slice | Leaf]) -> list[Leaf]:
+    items: list[Leaf] = []
+    for part in parts:
+        if isinstance(part, Slice):
+            items += old[part.start : part.stop]
+        else:
+            items.append(part)
+    return items
