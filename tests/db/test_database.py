@@ -9,30 +9,34 @@ from sqlalchemy import MetaData, text
 from sqlalchemy.schema import CreateIndex, CreateTable
 
 from tailrace import Settings
-from tailrace.db import migrations, open_database, open_file, schema
+from tailrace.db import open_database, open_file, schema
 from tailrace.db.tables import threads
 from tailrace.errors import ConfigError, NotFound
 from tailrace.records import Thread
 
 
 def described(connection):
+    """Each table's columns, keys, options and indexes, in any order."""
     tables = MetaData()
-    tables.reflect(connection)
-    indexes = [index for table in tables.sorted_tables for index in table.indexes]
-    statements = [*map(CreateTable, tables.sorted_tables), *map(CreateIndex, indexes)]
-    version = connection.scalar(text("SELECT version_num FROM alembic_version"))
-    return version, {str(each.compile(connection)) for each in statements}, tables
+    tables.reflect(connection, only=list(schema.metadata.tables))
+
+    def lines(table):
+        statements = [CreateTable(table), *map(CreateIndex, table.indexes)]
+        sql = "\n".join(str(each.compile(connection)) for each in statements)
+        return {line.strip(", \t") for line in sql.splitlines()}
+
+    return {name: lines(table) for name, table in tables.tables.items()}
 
 
-def test_the_migrations_add_up_to_a_new_database(database):
+def test_the_migrations_add_up_to_the_schema(database):
     with database.transaction(write=True, long=True) as connection:
-        *new, tables = described(connection)
-        tables.drop_all(connection)
-
-        migrations.upgrade(connection)
-
-        assert [*described(connection)[:2]] == new
         assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+        migrated = described(connection)
+
+        schema.metadata.drop_all(connection)
+        schema.metadata.create_all(connection)
+
+        assert migrated == described(connection)
 
 
 def test_every_row_of_data_has_an_owner():
@@ -68,6 +72,7 @@ async def test_a_new_file_waits_for_whoever_opened_it_first(tmp_path):
     with closing(sqlite3.connect(file := tmp_path / "new.db")) as first:
         first.execute("BEGIN IMMEDIATE")
         opening = asyncio.create_task(asyncio.to_thread(open_file, file))
-        await asyncio.wait([opening], timeout=0.3)
+        done, _ = await asyncio.wait([opening], timeout=0.3)
+        assert not done
 
     await (await opening).close()

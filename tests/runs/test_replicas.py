@@ -2,12 +2,13 @@
 
 import asyncio
 import signal
-import socket
 import subprocess
 import threading
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import aiohttp
@@ -15,7 +16,7 @@ import httpx
 import pytest
 
 from tailrace.testing import Call, Reply, script
-from tests.support.postgres import Postgres, free_port
+from tests.support.postgres import Postgres, free_port, is_listening
 from tests.support.programs import require
 from tests.support.server import Server, events_of, new_id, text_of, wait_until
 from tests.support.turns import HUNDRED, cancel, pausing, prompt_of_next_turn, rejoin, search, take
@@ -45,6 +46,18 @@ def start_together(serve, url, env=None, files=None):
     for replica in replicas:
         replica.launch()
     return [replica.wait_until_ready() for replica in replicas]
+
+
+def wait_for_renewals(url, count):
+    """Until both replicas have renewed their leases this many times."""
+    seen = defaultdict(set)
+
+    def renewed():
+        for worker, until in Postgres.query(url, "SELECT * FROM tailrace_public.workers"):
+            seen[worker].add(until)
+        return sum(len(leases) > count for leases in seen.values()) >= 2
+
+    wait_until(renewed)
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +93,7 @@ def replicas(running):
 
 
 def test_replicas_that_start_together_migrate_once(replicas, url):
-    assert Postgres.query(url, "SELECT count(*) FROM alembic_version") == [(1,)]
+    assert Postgres.query(url, "SELECT count(*) FROM tailrace_public.alembic_version") == [(1,)]
     assert not any("error" in replica.log.lower() for replica in replicas)
     assert not (replicas[0].data / "sessions").exists()
 
@@ -104,7 +117,6 @@ def test_a_retry_on_another_replica_reads_the_same_run_and_keeps_it_alive(replic
         take(events_of(first), 20)
     with there.asking(pausing(thread), thread) as second, ThreadPoolExecutor() as pool:
         said = take(events := events_of(second), 20)
-        time.sleep(0.6)  # the run's replica hears of its new reader
         behind = pool.submit(here.ask, script(Reply("Next.")), thread)
         wait_until(lambda: there.runs(thread_id=thread, status="queued"))
         sim.release(thread)
@@ -197,7 +209,7 @@ def test_trouble_with_the_database_loses_nothing(replicas, postgres, url, sim, t
             Postgres.query(url, f"SELECT pg_terminate_backend(pid) {others}")
             during = pool.submit(there.ask, script(Reply("During.")))
         assert text_of(during.result()) == "During."
-        time.sleep(LEASE / 2)  # time for a takeover, if there were to be one
+        wait_for_renewals(url, 5)  # time for a takeover, if there were to be one
         sim.release(thread)
         assert text_of([*said, *events]) == HUNDRED
 
@@ -243,17 +255,14 @@ def behind_nginx(replicas, folder):
     (folder / "nginx.conf").write_text(main)
     process = subprocess.Popen([nginx, "-p", folder, "-c", "nginx.conf", "-e", "nginx.log"])
 
-    def is_listening():
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
-
     try:
-        wait_until(is_listening)
+        wait_until(lambda: is_listening(port))
         front = Server(folder, {})
         front.http = httpx.Client(
             base_url=f"http://127.0.0.1:{port}", headers=replicas[0].http.headers, timeout=60
         )
-        yield front
+        with front.http:
+            yield front
     finally:
         process.terminate()
         process.wait()
@@ -272,6 +281,9 @@ def test_tokens_come_through_nginx_one_by_one(replicas, sim, thread, tmp_path):
 def test_a_rolling_restart_under_load_fails_no_run(replicas, tmp_path):
     done, answer = threading.Event(), Reply(tokens=30, pace=0.01)
 
+    def is_busy(replica):
+        return "\ntailrace_live_runs 0" not in replica.http.get("/metrics").raise_for_status().text
+
     def user(front):
         thread, turns = new_id(), 0
         while not done.is_set():
@@ -286,7 +298,7 @@ def test_a_rolling_restart_under_load_fails_no_run(replicas, tmp_path):
         users = [pool.submit(user, front) for _ in range(4)]
         try:
             for replica in replicas:
-                time.sleep(0.5)
+                wait_until(partial(is_busy, replica))
                 assert replica.stop() == 0
                 replica.start()
         finally:

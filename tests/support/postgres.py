@@ -1,22 +1,44 @@
-"""A PostgreSQL server of the tests' own, on loopback."""
+"""A PostgreSQL server of the tests' own, and a pooler for it, on loopback."""
 
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from uuid import uuid4
 
 import psycopg
 
 from tests.support.programs import require
+from tests.support.server import wait_until
+
+# Fewer sessions than a server has connections, taken in turn, so that no client keeps one.
+_POOLER = """
+[databases]
+* = host=127.0.0.1 port={database_port} user=tailrace
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 3
+server_round_robin = 1
+server_login_retry = 1
+"""
 
 
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
+
+
+def is_listening(port):
+    with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+        return True
+    return False
 
 
 class Postgres:
@@ -56,6 +78,19 @@ class Postgres:
         name = f"test_{uuid4().hex}"
         self.query(self._url("postgres"), f"CREATE DATABASE {name}")
         return self._url(name)
+
+    @contextmanager
+    def pooler(self, url):
+        """Gives the URL of the same database behind PgBouncer, in transaction mode."""
+        program, port = require("pgbouncer", "/usr/sbin/pgbouncer"), free_port()
+        settings = Path(self.folder, f"pgbouncer-{port}.ini")
+        settings.write_text(_POOLER.format(database_port=self.port, port=port))
+        with subprocess.Popen([program, "--quiet", settings], user=self.user) as process:
+            try:
+                wait_until(lambda: is_listening(port))
+                yield url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                process.kill()
 
     @staticmethod
     def query(url, statement):

@@ -1,68 +1,77 @@
-"""Everything that is kept: one schema and one set of queries, for both databases."""
+"""The database: one schema and one set of queries, for both databases."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError, DatabaseError
 
 from tailrace.config import Settings
+from tailrace.db import migrations
 from tailrace.db.database import Backend, Database
-from tailrace.db.migrations import migrate
-from tailrace.db.presence import Presence
 from tailrace.db.sqlite import Sqlite
+from tailrace.db.workers import Workers
 from tailrace.errors import ConfigError, StorageError
 
 __all__ = ["Database", "open_database", "open_file", "presence_for"]
 
+_BAD_URL = (
+    "The database URL must look like postgresql://USER:PASSWORD@HOST/NAME "
+    "or sqlite:///PATH/TO/FILE.db."
+)
+
 
 def open_database(settings: Settings) -> Database:
-    """Connect, and bring the schema up to date."""
-    url = settings.database_url
-    return _open(
-        lambda: (
-            _backend(url.get_secret_value(), settings)
-            if url
-            else Sqlite(settings.data / "tailrace.db")
-        )
-    )
+    """Connect to the configured database, and migrate it to the newest format."""
+    with _explaining_failure():
+        return _migrated(_backend(settings))
 
 
 def open_file(path: Path) -> Database:
-    return _open(lambda: Sqlite(path))
+    """Open or create a SQLite file, such as an archive, and migrate it to the newest format."""
+    with _explaining_failure():
+        return _migrated(Sqlite(path))
 
 
-def presence_for(database: Database) -> Presence:
-    return database.backend.presence()
+def presence_for(database: Database) -> Workers:
+    return database.backend.workers()
 
 
-def _open(connect: Callable[[], Backend]) -> Database:
+def _backend(settings: Settings) -> Backend:
+    if settings.database_url is None:
+        return Sqlite(settings.data / "tailrace.db")
     try:
-        _migrate(database := Database(connect()))
-    except (OSError, DatabaseError, StorageError) as error:
-        cause = getattr(error.__cause__, "orig", None) or getattr(error, "orig", error)
-        raise ConfigError(f"The database cannot be opened: {cause}") from error
-    return database
-
-
-def _backend(text: str, settings: Settings) -> Backend:
-    try:
-        url = make_url(text)
+        url = make_url(settings.database_url.get_secret_value())
     except (ArgumentError, ValueError):
-        url = None
-    if url and url.get_backend_name() in ("postgresql", "postgres"):
+        raise ConfigError(_BAD_URL) from None  # the cause would show the password
+    if url.get_backend_name() in ("postgresql", "postgres"):
         from tailrace.db.postgres import Postgres
 
         return Postgres(url, settings.database_connections, settings.lease_seconds)
-    if url and url.drivername == "sqlite" and url.database not in (None, "", ":memory:"):
-        return Sqlite(Path(url.database or ""))
-    raise ConfigError(
-        "The database URL must look like postgresql://USER:PASSWORD@HOST/NAME "
-        "or sqlite:///PATH/TO/FILE.db."
-    )
+    if url.drivername == "sqlite" and url.database and url.database != ":memory:":
+        return Sqlite(Path(url.database))
+    raise ConfigError(_BAD_URL)
 
 
-def _migrate(database: Database) -> None:
-    with database.transaction(write=True, long=True) as connection:
-        database.backend.exclude_others(connection)
-        migrate(connection)
+def _migrated(backend: Backend) -> Database:
+    database = Database(backend)
+    try:
+        with database.transaction(write=True, long=True) as connection:
+            backend.exclude_others(connection)
+            backend.claim_schema(connection)
+            migrations.upgrade(connection)
+    except BaseException:
+        backend.engine.dispose()
+        raise
+    return database
+
+
+@contextmanager
+def _explaining_failure() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, DatabaseError, StorageError) as error:
+        # The driver's own error says the most, and SQLAlchemy keeps it as `orig`.
+        cause = getattr(error.__cause__, "orig", None) or getattr(error, "orig", error)
+        raise ConfigError(f"The database cannot be opened: {cause}") from error

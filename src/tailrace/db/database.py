@@ -13,7 +13,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import DBAPIError, OperationalError
 
-from tailrace.db.presence import Presence
+from tailrace.db.workers import Workers
 from tailrace.errors import StorageError
 
 P = ParamSpec("P")
@@ -36,28 +36,37 @@ class Backend(Protocol):
     engine: Engine
     readers: int
     shared: bool  # whether servers on other machines may be using it
+    hears_announcements: bool  # whether `announce` on another server reaches this one
+
+    def claim_schema(self, connection: Connection) -> None:
+        """Find or make the place for the tables, and use it from this transaction on."""
 
     def begin(self, connection: Connection, access: Access, *, long: bool) -> None: ...
 
     def exclude_others(self, connection: Connection) -> None:
-        """Make this write the only one, among all servers, that has called this."""
+        """Take a lock that all servers share, until this write transaction ends."""
 
     def announce(self, connection: Connection, run_id: str) -> None:
         """On commit, tell other servers that there is more of this run. They also poll."""
 
-    def explain(self, error: BaseException) -> StorageError: ...
+    def explain(self, error: BaseException) -> StorageError:
+        """Turn a driver's operational error into one that tells the user what to do."""
 
-    def erase_deleted(self) -> None: ...
+    def erase_deleted(self) -> None:
+        """Remove from the disk what is left of deleted rows, if that is cheap."""
 
-    def presence(self) -> Presence: ...
+    def workers(self) -> Workers: ...
 
 
 class Disconnected(StorageError):
-    """The transaction may well work on a new connection. It may also have been committed."""
+    """The connection was lost. The transaction can be tried again, but may have been committed."""
 
 
 class Database:
-    """A query is a function of a connection. It may be run twice, so it changes nothing else."""
+    """Runs queries on thread pools: several threads read, and one writes.
+
+    A query is a function of a connection. It may be run twice, so it must have no other effect.
+    """
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
@@ -84,24 +93,24 @@ class Database:
     async def write(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """Returns once the query is committed and synced. Writes commit in the order given."""
+        """Run a query, and return once it is synced to disk. Writes commit in the order given."""
         self._needs_sync = True
         return await self.write_unsynced(lambda connection: query(connection, *args, **kwargs))
 
     async def write_unsynced(self, query: Callable[[Connection], T]) -> T:
-        """What this commits outlives the process, but on SQLite perhaps not a power cut."""
+        """Commit a query so that it outlives the process, but on SQLite maybe not a power cut."""
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append((query, result))
         self._start_committing()
         return await result
 
     def write_soon(self, query: Query) -> None:
-        """With the next commit, or in a moment. If it fails, nobody hears."""
+        """Add a query to the next commit, without waiting for it. A failure is ignored."""
         self._waiting.append((query, None))
         asyncio.get_running_loop().call_later(SOON_SECONDS, self._start_committing)
 
     async def erase_deleted(self) -> None:
-        """Callers that come together share one pass."""
+        """Erase what is left of deleted rows. Callers that come together share one pass."""
         if self._erasure is None or self._erasure.running() or self._erasure.done():
             self._erasure = self._writer.submit(self.backend.erase_deleted)
         await asyncio.shield(asyncio.wrap_future(self._erasure))
@@ -120,22 +129,20 @@ class Database:
     def transaction(
         self, *, write: bool, long: bool = False, often: bool = False
     ) -> AbstractContextManager[Connection]:
-        """A blocking transaction, for code that is not on the event loop.
+        """Open a blocking transaction, for code that is not on the event loop.
 
-        One that is not `long` may be ended if it stands idle for seconds. `often` is for a thread
-        that lasts as long as the server.
+        The database may end one that is not `long` if it stands idle for seconds. `often` keeps the
+        connection for the calling thread, which must last as long as the server.
         """
-        return self._transaction(Access.WRITE if write else Access.READ, long=long, often=often)
+        access = Access.WRITE if write else Access.READ
+        return self._transaction(access, long=long, often=often)
 
     @contextmanager
     def _transaction(
         self, access: Access, *, long: bool = False, often: bool = False
     ) -> Iterator[Connection]:
-        # Readers share PostgreSQL's few connections. SQLite's cost nothing to keep.
-        keeps = often and not (self.backend.shared and access is Access.READ)
         try:
-            connected = nullcontext(self._own()) if keeps else self.backend.engine.connect()
-            with connected as connection, connection.begin():
+            with self._connect(access, often=often) as connection, connection.begin():
                 self.backend.begin(connection, access, long=long)
                 yield connection
         except DBAPIError as error:
@@ -143,19 +150,24 @@ class Database:
                 raise self.backend.explain(error.orig or error) from error
             raise
 
-    def _own(self) -> Connection:
-        if (thread := get_ident()) not in self._kept:
+    def _connect(self, access: Access, *, often: bool) -> AbstractContextManager[Connection]:
+        # Readers share PostgreSQL's few connections. SQLite's cost nothing to keep.
+        if not often or (self.backend.shared and access is Access.READ):
+            return self.backend.engine.connect()
+        thread = get_ident()
+        if thread not in self._kept:
             self._kept[thread] = self.backend.engine.connect()
-        return self._kept[thread]
+        return nullcontext(self._kept[thread])
 
     def _run(self, query: Query, access: Access) -> Any:
-        """Rides out a restart of the database. In a longer outage, each query fails at once."""
+        """Run a query, retrying while the database restarts. In a long outage, fail at once."""
         while True:
             try:
                 with self._transaction(access, often=True) as connection:
                     result = query(connection)
             except Disconnected:
-                self._down_since = since = self._down_since or time.monotonic()
+                since = self._down_since or time.monotonic()
+                self._down_since = since
                 is_long = time.monotonic() - since > OUTAGE_PATIENCE_SECONDS
                 if is_long or self._closing:
                     raise
@@ -186,7 +198,10 @@ class Database:
         self._committer = None
 
     def _commit(self, queries: list[Query], access: Access) -> list[Any]:
-        """Each query's result or error. One query's failure does not fail the others."""
+        """Commit the queries together, and return each one's result or error.
+
+        If one of them fails, each is run again alone, so that it does not fail the others.
+        """
         begun = False
 
         def run_all(connection: Connection) -> list[Any]:

@@ -1,38 +1,45 @@
 """Statements that every turn runs. SQLAlchemy writes their SQL, and the driver runs it directly.
 
 For a statement this small, `Connection.execute` takes several times as long as the database.
+Going around it saves over a tenth of a short turn's CPU.
 """
 
 from collections import namedtuple
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from sqlalchemy import Connection, Dialect, Select, UpdateBase
 from sqlalchemy.engine.interfaces import DBAPICursor
 from sqlalchemy.exc import DBAPIError
 
 Values = Mapping[str, Any]
-Statement = Select[*tuple[Any, ...]] | UpdateBase
+if TYPE_CHECKING:
+    Statement = Select[*tuple[Any, ...]] | UpdateBase
 
 
 class Prepared:
-    """As with `Connection.execute`, the values' names say which columns to insert or update."""
+    """A statement that is compiled once for each database and each set of parameters.
 
-    def __init__(self, statement: Statement) -> None:
+    As with `Connection.execute`, the values' names say which columns to insert or update.
+    """
+
+    def __init__(self, statement: "Statement") -> None:
         self._statement = statement
         self._compiled: dict[tuple[str, ...], _Compiled] = {}
 
     def run(self, connection: Connection, values: Values) -> int:
-        """How many rows it changed."""
-        return self._compiled_for(connection.dialect, values).execute(connection, [values])[0]
+        """Run the statement, and return how many rows it changed."""
+        count, _ = self._compiled_for(connection.dialect, values).execute(connection, [values])
+        return count
 
     def run_many(self, connection: Connection, batch: Sequence[Values]) -> None:
-        """All of the batch's values must have the same names."""
+        """Run the statement for each item of the batch. They must all have the same names."""
         self._compiled_for(connection.dialect, batch[0]).execute(connection, batch)
 
     def rows(self, connection: Connection, values: Values) -> list[Any]:
-        """As named tuples."""
-        return self._compiled_for(connection.dialect, values).execute(connection, [values])[1]
+        """Run the statement, and return its rows as named tuples."""
+        _, rows = self._compiled_for(connection.dialect, values).execute(connection, [values])
+        return rows
 
     def first(self, connection: Connection, values: Values) -> Any:
         return next(iter(self.rows(connection, values)), None)
@@ -49,18 +56,18 @@ class Prepared:
 
 
 class _Compiled:
-    def __init__(self, statement: Statement, dialect: Dialect, names: list[str]) -> None:
+    def __init__(self, statement: "Statement", dialect: Dialect, names: list[str]) -> None:
         compiled = statement.compile(dialect=dialect, column_keys=names)
         binds = {name: bind for bind, name in compiled.bind_names.items()}
         self._sql = compiled.string
         self._dialect = dialect
         self._order = compiled.positiontup
         self._constants = {name: bind.value for name, bind in binds.items() if not bind.required}
-        self._encoders = [
-            (name, encode)
-            for name, bind in binds.items()
-            if (encode := bind.type.dialect_impl(dialect).bind_processor(dialect))
-        ]
+        self._encoders = []
+        for name, bind in binds.items():
+            encode = bind.type.dialect_impl(dialect).bind_processor(dialect)
+            if encode:
+                self._encoders.append((name, encode))
         self._columns = statement.exported_columns
         self._row: Any = namedtuple("Row", map(str, self._columns.keys()), rename=True)  # type: ignore[misc]
         self._decoders: list[tuple[int, Callable[[Any], Any]]] | None = None
@@ -72,15 +79,19 @@ class _Compiled:
                 cursor.execute(self._sql, self._bind(batch[0]))
             else:
                 cursor.executemany(self._sql, [*map(self._bind, batch)])
-            return cursor.rowcount, self._read(cursor) if self._row._fields else []
+            if not self._row._fields:
+                return cursor.rowcount, []
+            return cursor.rowcount, self._read(cursor)
         except connection.dialect.loaded_dbapi.Error as error:
-            raise _as_sqlalchemy_raises(error, connection, self._sql) from error
+            raise as_sqlalchemy_error(error, connection, self._sql) from error
 
     def _bind(self, values: Values) -> Any:
         bound = {**self._constants, **values}
         for name, encode in self._encoders:
             bound[name] = encode(bound[name])
-        return bound if self._order is None else [bound[name] for name in self._order]
+        if self._order is None:
+            return bound
+        return [bound[name] for name in self._order]
 
     def _read(self, cursor: DBAPICursor) -> list[Any]:
         if self._decoders is None:
@@ -95,14 +106,18 @@ class _Compiled:
 
     def _decoders_for(self, cursor: DBAPICursor) -> Iterator[tuple[int, Callable[[Any], Any]]]:
         for position, column in enumerate(self._columns):
-            kind, as_sent = column.type.dialect_impl(self._dialect), cursor.description[position][1]
-            if decode := kind.result_processor(self._dialect, as_sent):
+            type_code = cursor.description[position][1]
+            column_type = column.type.dialect_impl(self._dialect)
+            decode = column_type.result_processor(self._dialect, type_code)
+            if decode:
                 yield position, decode
 
 
-def _as_sqlalchemy_raises(error: Any, connection: Connection, sql: str) -> Exception:
+def as_sqlalchemy_error(error: Any, connection: Connection, sql: str) -> Exception:
+    """Wrap a driver's error as `Connection.execute` does, and drop the connection if it is lost."""
     dialect = connection.dialect
-    if is_lost := dialect.is_disconnect(error, connection.connection, None):
+    is_lost = dialect.is_disconnect(error, connection.connection, None)
+    if is_lost:
         connection.invalidate(error)
     base = dialect.loaded_dbapi.Error
     return cast(

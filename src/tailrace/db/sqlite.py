@@ -9,18 +9,20 @@ from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import OperationalError
 
 from tailrace.db.database import Access
-from tailrace.db.presence import FilePresence, Presence
 from tailrace.db.statements import JSON_CODEC
+from tailrace.db.workers import FileLocks, Workers
 from tailrace.errors import StorageError
 
 LOCK_PATIENCE_SECONDS = 30
 ALWAYS_REBUILT_BYTES = 4 * 2**20
 REBUILT_IF_HALF_EMPTY_BYTES = 64 * 2**20
+_SYNCHRONOUS = {Access.WRITE: "FULL", Access.UNSYNCED_WRITE: "NORMAL"}
 
 
 class Sqlite:
     readers = 3
     shared = False
+    hears_announcements = False
 
     def __init__(self, path: Path) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -34,19 +36,25 @@ class Sqlite:
         )
         event.listen(self.engine, "connect", _configure)
 
+    def claim_schema(self, connection: Connection) -> None:
+        pass  # the whole file is ours
+
     def begin(self, connection: Connection, access: Access, *, long: bool) -> None:
         run = connection.connection.cursor().execute
         try:
-            if access is not Access.READ and connection.info.get("access") is not access:
-                run(f"PRAGMA synchronous = {'FULL' if access is Access.WRITE else 'NORMAL'}")
+            if access is Access.READ:
+                run("BEGIN")
+                return
+            if connection.info.get("access") is not access:
+                run(f"PRAGMA synchronous = {_SYNCHRONOUS[access]}")
                 connection.info["access"] = access
-            # One that takes the write lock late fails at once if another process has it.
-            run("BEGIN" if access is Access.READ else "BEGIN IMMEDIATE")
+            # A transaction that takes the write lock late fails at once if another process has it.
+            run("BEGIN IMMEDIATE")
         except sqlite3.OperationalError as error:
             raise OperationalError("BEGIN", None, error) from error
 
     def exclude_others(self, connection: Connection) -> None:
-        pass  # every write does
+        pass  # every write transaction locks the whole file
 
     def announce(self, connection: Connection, run_id: str) -> None:
         pass
@@ -60,8 +68,9 @@ class Sqlite:
         return StorageError.from_disk(error)
 
     def erase_deleted(self) -> None:
-        """A deleted row is zeroed, but may have copies in the write-ahead log and in the spare
-        room of other pages. Rebuilding the file clears those, so do that when it is cheap.
+        """Empty the write-ahead log, and rebuild the file if that is cheap.
+
+        A deleted row is zeroed, but may have copies in the log and in other pages' spare room.
         """
         busy_or_full = suppress(sqlite3.OperationalError)
         with busy_or_full, closing(sqlite3.connect(self.path, timeout=0.2)) as connection:
@@ -74,8 +83,8 @@ class Sqlite:
                 connection.execute("VACUUM")
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def presence(self) -> Presence:
-        return FilePresence(self.path.with_suffix(".workers"))
+    def workers(self) -> Workers:
+        return FileLocks(self.path.with_suffix(".workers"))
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
@@ -85,7 +94,7 @@ def _configure(connection: sqlite3.Connection, _: object) -> None:
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
-    """On a new file, SQLite does not wait for this lock, which another process may have."""
+    """Switch to write-ahead mode. On a new file SQLite does not wait for the lock, so we do."""
     deadline = time.monotonic() + LOCK_PATIENCE_SECONDS
     while True:
         try:

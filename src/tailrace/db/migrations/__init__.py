@@ -1,38 +1,36 @@
-"""Brings a database's schema up to date. Alembic takes 8 MB, so it is loaded only to upgrade."""
+"""Builds and upgrades the tables, with Alembic. Each file in `versions/` is one stored format."""
 
-from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, inspect
+import threading
 
-from tailrace.db import schema
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import Connection
+
 from tailrace.errors import ConfigError
 
-NEWEST = "0002"
-_VERSION = Table(
-    "alembic_version",
-    MetaData(),
-    Column("version_num", String(32), nullable=False),
-    PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
-)
-
-
-def migrate(connection: Connection) -> None:
-    if not inspect(connection).has_table(_VERSION.name):
-        schema.metadata.create_all(connection, checkfirst=False)
-        _VERSION.create(connection)
-        connection.execute(_VERSION.insert().values(version_num=NEWEST))
-    elif connection.scalar(_VERSION.select()) != NEWEST:
-        upgrade(connection)
+# Alembic keeps the running migration in module globals.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 def upgrade(connection: Connection) -> None:
-    from alembic import command
-    from alembic.config import Config
-    from alembic.util import CommandError
-
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", "tailrace.db:migrations")
+    """Run the migrations that the database lacks, inside the connection's transaction."""
     try:
-        command.upgrade(config, "head")
+        with _ONE_AT_A_TIME:
+            command.upgrade(_config(connection), "head")
     except CommandError as error:
         raise ConfigError(
             f"The database was written by a newer Tailrace ({error}). Upgrade this one."
         ) from error
+
+
+def stamp(connection: Connection, revision: str) -> None:
+    """Record that the tables are in this revision's format already."""
+    with _ONE_AT_A_TIME:
+        command.stamp(_config(connection), revision)
+
+
+def _config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "tailrace.db:migrations")
+    return config
