@@ -1,0 +1,18 @@
+"""Ends a server that a test has left running."""
+
+import subprocess
+from contextlib import suppress
+
+from coverage import Coverage
+
+
+def shut_down(server):
+    if getattr(server, "http", None):
+        server.http.close()
+    if server.process is None or server.process.poll() is not None:
+        return
+    if Coverage.current():  # a process that is killed saves none of its measurements
+        server.process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            server.process.wait(30)
+    server.kill()
