@@ -5,6 +5,7 @@ from hypothesis import settings
 
 from tailrace.testing import Simulator
 from tests.support.postgres import Postgres
+from tests.support.processes import shut_down
 from tests.support.server import Server, new_id
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -34,8 +35,7 @@ def _servers(sim, tmp_path_factory):
         yield serve
     finally:
         for server in started:
-            if server.process and server.process.poll() is None:
-                server.kill()
+            shut_down(server)
 
 
 @pytest.fixture

@@ -1,9 +1,8 @@
 """Ends a server that a test has left running."""
 
+import os
 import subprocess
 from contextlib import suppress
-
-from coverage import Coverage
 
 
 def shut_down(server):
@@ -11,7 +10,7 @@ def shut_down(server):
         server.http.close()
     if server.process is None or server.process.poll() is not None:
         return
-    if Coverage.current():  # a process that is killed saves none of its measurements
+    if "COVERAGE_RUN" in os.environ:  # a process that is killed saves none of its measurements
         server.process.terminate()
         with suppress(subprocess.TimeoutExpired):
             server.process.wait(30)
