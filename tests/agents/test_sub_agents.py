@@ -5,6 +5,7 @@ import pytest
 from tailrace.testing import Call, Fault, Reply, script
 from tests.support.agents import Driver, calling
 from tests.support.server import new_id, wait_until
+from tests.support.turns import cancel
 
 CONFIG = """
 [agents.agent]
@@ -96,7 +97,7 @@ def test_stopping_the_run_stops_them(driver, thread):
     task = script(Reply(tokens=9, gate=new_id(), pause_at=2), text=new_id())
     with driver.asking(calling(Call("helper", task=task)), conversation_id=thread) as response:
         (prompt,) = wait_until(lambda: driver.prompts(task))
-        driver.server.http.post(f"/api/runs/{response.headers['X-Run-Id']}/cancel")
+        assert cancel(driver.server, response.headers["X-Run-Id"])["status"] == "stopped"
     wait_until(lambda: prompt.disconnected)
     assert driver.ask(calling(), conversation_id=thread).text() == "Done."
 

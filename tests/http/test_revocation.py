@@ -65,6 +65,7 @@ def test_a_stream_ends_when_its_token_expires_and_a_new_token_rejoins(server, si
         path = f"/api/runs/{started.headers['X-Run-Id']}/stream"
         brief = bearer(issue(server, "shared", expires_at=time.time() + 3))
 
-        assert "The token is expired" in server.http.get(path, headers=brief).text
+        ended = server.http.get(path, headers=brief).raise_for_status()  # so it was let in
+        assert "The token is expired" in ended.text
         sim.release(thread)
         assert text_of(events_of(server.http.get(path, headers=later))) == "one two three"

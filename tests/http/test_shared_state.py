@@ -132,7 +132,7 @@ class Page:
 def test_a_page_converses_and_only_an_owner_sees_the_state(server, agent, send):
     for kind in "owner", "shared":
         page = Page(server, agent, kind)
-        send(page, said(SECRET))
+        send(page, said(SECRET)).raise_for_status()
         reply = send(page, said("Hi"))
 
         assert "Noted." in reply.text
@@ -144,7 +144,7 @@ def test_a_page_converses_and_only_an_owner_sees_the_state(server, agent, send):
 @pytest.mark.parametrize("agent", ["asking", "functional", "echo"])
 def test_a_graph_that_does_not_chat_shows_no_earlier_turn(server, agent, send):
     page = Page(server, agent)
-    send(page, {"question": SECRET})
+    send(page, {"question": SECRET}).raise_for_status()
     reply = send(page, {"question": "Hello"})
 
     assert SECRET not in page.all_of(reply)
@@ -155,14 +155,14 @@ def test_a_graph_that_does_not_chat_shows_no_earlier_turn(server, agent, send):
 @pytest.mark.parametrize("agent", ["nested", "replacing"])
 def test_a_turn_without_a_question_does_not_show_the_last_one(server, agent, send):
     page = Page(server, agent)
-    send(page, said(SECRET))
+    send(page, said(SECRET)).raise_for_status()
 
     assert send(page, {"turns": 1}).status_code == 400
 
 
 def test_a_question_with_an_earlier_ones_id_does_not_show_the_last_turn(server):
     page = Page(server, "nested")
-    page.langserve(said("First", id="1"))
+    page.langserve(said("First", id="1")).raise_for_status()
     page.langserve(said(SECRET))
 
     assert SECRET not in page.all_of(page.langserve(said("Hi", id="1")))

@@ -230,9 +230,11 @@ def test_a_request_needs_a_token_for_its_agent(server, wire, thread):
 
     assert turn.send(server, bearer("wrong")).status_code == 401
     assert turn.send(server, {"Authorization": ""}).status_code == 401
-    # A route that names no agent serves the token's own.
-    turn.send(server, bearer(issue(server, "owner", agent="clerk")))
-    assert server.runs(thread_id=thread, agent="agent") == []
+    response = turn.send(server, bearer(issue(server, "owner", agent="clerk")))
+    # A request that names no agent is served by the token's own.
+    names_none = wire.name in ("stream_agent", "v3", "ag_ui", "ai_sdk")
+    agents = [run["agent"] for run in server.runs(thread_id=thread)]
+    assert (response.status_code, agents) == ((200, ["clerk"]) if names_none else (403, []))
 
 
 def test_a_tokens_rate_limit_holds(server, wire, thread, ask):

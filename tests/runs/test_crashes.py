@@ -24,15 +24,18 @@ def test_a_crashed_run_is_recovered(serve_on_database, sim, thread):
     message = script(Reply(calls=[search(thread)]), Reply(tokens=100, pause_at=20, gate=thread))
     with server.asking(message, thread) as response, ThreadPoolExecutor() as pool:
         take(events_of(response), 22)
+        crashed = response.headers["x-run-id"]
+        other = serve_on_database(folder=server.folder)  # it sees only what has been stored
+        with other.http.stream("GET", f"/api/runs/{crashed}/stream") as stored:
+            take(events_of(stored), 22)
+        other.stop()
         pool.submit(server.post, second := script(Reply("Second.")), thread)
         wait_until(lambda: server.runs(status="queued"))
-        time.sleep(1)  # several flushes of the log
         server.kill()
     sim.release(thread)
     server.start()
 
     wait_until(lambda: not live_runs(server))
-    crashed = response.headers["x-run-id"]
     assert server.run(crashed)["error"]["code"] == "interrupted"
     assert [event["type"] for event in rejoin(server, crashed, after=22)] == ["error"]
     assert [event["type"] for event in rejoin(server, crashed, after=90)] == ["error"]

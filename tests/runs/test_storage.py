@@ -1,8 +1,7 @@
 import os
 import sqlite3
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 
 import psutil
@@ -80,7 +79,7 @@ def test_another_process_may_use_the_same_file(serve, sim, thread):
         with open_database(first) as outsider:
             outsider.execute("BEGIN IMMEDIATE")
             asked = [pool.submit(server.ask, "Hi") for server in [first, second] * 6]
-            time.sleep(1)
+            assert not wait(asked, timeout=1).done
             outsider.execute("COMMIT")
         assert all(text_of(each.result()) for each in asked)
         queued = pool.submit(second.ask, script(Reply("Second.")), thread)
@@ -92,28 +91,27 @@ def test_another_process_may_use_the_same_file(serve, sim, thread):
     assert "locked" not in first.log + second.log
 
 
-if sys.platform == "linux":
+@pytest.mark.skipif(sys.platform != "linux", reason="it limits another process's file size")
+def test_full_storage_is_a_clear_error_and_passes(serve, sim, thread):
+    server = serve()
+    server.ask("Before", thread)
+    process = psutil.Process(server.process.pid)
+    _, most = process.rlimit(psutil.RLIMIT_FSIZE)
+    with server.asking(pausing(thread), thread) as response:
+        take(events := events_of(response), 20)
+        process.rlimit(psutil.RLIMIT_FSIZE, (4096, most))
+        sim.release(thread)
+        assert "free space" in list(events)[-1]["content"]
+    refused = server.post("During")
 
-    def test_full_storage_is_a_clear_error_and_passes(serve, sim, thread):
-        server = serve()
-        server.ask("Before", thread)
-        process = psutil.Process(server.process.pid)
-        _, most = process.rlimit(psutil.RLIMIT_FSIZE)
-        with server.asking(pausing(thread), thread) as response:
-            take(events := events_of(response), 20)
-            process.rlimit(psutil.RLIMIT_FSIZE, (4096, most))
-            sim.release(thread)
-            assert "free space" in list(events)[-1]["content"]
-        refused = server.post("During")
+    assert (refused.status_code, refused.json()["code"]) == (503, "storage_unavailable")
+    assert len(server.history(thread)) == 3
 
-        assert (refused.status_code, refused.json()["code"]) == (503, "storage_unavailable")
-        assert len(server.history(thread)) == 3
+    process.rlimit(psutil.RLIMIT_FSIZE, (most, most))
 
-        process.rlimit(psutil.RLIMIT_FSIZE, (most, most))
-
-        assert server.ended(response.headers["x-run-id"])["error"]["code"] == "storage_unavailable"
-        assert text_of(server.ask(pausing(thread), thread)) == HUNDRED
-        assert len(prompt_of_next_turn(server, sim, thread)) == 5
+    assert server.ended(response.headers["x-run-id"])["error"]["code"] == "storage_unavailable"
+    assert text_of(server.ask(pausing(thread), thread)) == HUNDRED
+    assert len(prompt_of_next_turn(server, sim, thread)) == 5
 
 
 @pytest.mark.parametrize(

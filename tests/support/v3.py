@@ -22,7 +22,11 @@ class V3:
 
     def __init__(self, server, kind="owner", **token):
         self.token = issue(server, kind, **token)
-        self.http = httpx.Client(base_url=server.url, headers=bearer(self.token), timeout=60)
+        # Nobody closes this client, so it keeps no idle connection.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        self.http = httpx.Client(
+            base_url=server.url, headers=bearer(self.token), timeout=60, limits=limits
+        )
 
     @contextmanager
     def asking(self, message, thread=None, headers=None, **fields):

@@ -176,7 +176,7 @@ def test_a_browser_tools_result_may_come_with_the_next_message(server, sim, thre
         {"id": "3", "role": "tool", "toolCallId": call["id"], "content": "Oslo"},
         {"id": "4", "role": "user", "content": second},
     ]
-    server.http.post("/ag-ui", json=body)
+    server.http.post("/ag-ui", json=body).raise_for_status()
 
     assert shown_to_model(sim, second) == [first["content"], "", "Oslo", second]
 

@@ -149,7 +149,7 @@ def test_a_file_that_is_not_tailraces_is_never_touched(migrated):
     assert migrated.http.get("/api/sessions/late").status_code == 404
     for thread in "late", "broken":
         migrated.ask("Hi", thread)
-        migrated.http.delete(path_of(thread))
+        migrated.http.delete(path_of(thread)).raise_for_status()
     assert late.read_text() == content
     assert (migrated.data / "sessions" / "broken.json").read_text() == "{"
     assert "broken.json was not imported" in migrated.log

@@ -299,16 +299,17 @@ def test_the_examples_in_the_manual_run(keyless):
 
 
 SPEC = Path(__file__).parents[4] / "shared" / "spec" / "stream_agent.txt"
-if SPEC.exists():
 
-    def test_the_examples_of_the_published_spec_run_unchanged(keyless):
-        spec = SPEC.read_text().replace("localhost:8080", f"localhost:{keyless.port}")
-        curls = ["curl" + part.partition("\n\n")[0] for part in spec.split("\n\ncurl")[1:]]
-        python = "import httpx" + spec.partition("import httpx")[2].partition("\n\nAfter the")[0]
 
-        assert len(curls) == 2
-        for curl in curls:
-            lines = subprocess.check_output(["sh", "-c", curl], text=True).splitlines()
-            assert "scripted" in text_of(json.loads(line) for line in lines if line)
-        assert "scripted" in subprocess.check_output([sys.executable, "-c", python], text=True)
-        assert len(keyless.history("550e8400-e29b-41d4-a716-446655440000")) == 4
+@pytest.mark.skipif(not SPEC.exists(), reason=f"there is no {SPEC}")
+def test_the_examples_of_the_published_spec_run_unchanged(keyless):
+    spec = SPEC.read_text().replace("localhost:8080", f"localhost:{keyless.port}")
+    curls = ["curl" + part.partition("\n\n")[0] for part in spec.split("\n\ncurl")[1:]]
+    python = "import httpx" + spec.partition("import httpx")[2].partition("\n\nAfter the")[0]
+
+    assert len(curls) == 2
+    for curl in curls:
+        lines = subprocess.check_output(["sh", "-c", curl], text=True).splitlines()
+        assert "scripted" in text_of(json.loads(line) for line in lines if line)
+    assert "scripted" in subprocess.check_output([sys.executable, "-c", python], text=True)
+    assert len(keyless.history("550e8400-e29b-41d4-a716-446655440000")) == 4

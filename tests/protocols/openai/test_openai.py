@@ -1,5 +1,6 @@
 """OpenAI's Python SDK, against a running server."""
 
+import asyncio
 import json
 
 import openai
@@ -146,13 +147,13 @@ def test_closing_a_stream_stops_its_run(client, server):
     assert server.ended(stream.response.headers["X-Run-Id"])["status"] == "stopped"
 
 
-def test_giving_up_on_a_whole_answer_stops_its_run(client, server, thread):
-    impatient = client.with_options(timeout=0.3, max_retries=0)
+async def test_giving_up_on_a_whole_answer_stops_its_run(server, thread):
+    async with openai.AsyncOpenAI(base_url=f"{server.url}/v1", api_key="unused") as client:
+        call = create(client, asking(pausing(new_id())), extra_headers={"X-Thread-Id": thread})
+        waiting = asyncio.create_task(call)
+        [run] = await asyncio.to_thread(wait_until, lambda: server.runs(thread_id=thread))
+        assert waiting.cancel()
 
-    with pytest.raises(openai.APITimeoutError):
-        create(impatient, asking(pausing(new_id())), extra_headers={"X-Thread-Id": thread})
-
-    [run] = wait_until(lambda: server.runs(thread_id=thread))
     assert server.ended(run["id"])["status"] == "stopped"
 
 

@@ -273,19 +273,20 @@ def test_the_javascript_client_runs_beside_an_open_stream_agent(server):
 
 
 SPEC = Path(__file__).parents[4] / "shared" / "spec" / "v3_agent_stream.txt"
-if SPEC.exists():
 
-    def test_the_client_of_the_published_spec_runs_unchanged(server, thread):
-        client = re.search(r"const res = .*?\n}\n", SPEC.read_text(), re.DOTALL)[0]
-        around = f"""
-            const AGENT_TOKEN = '{V3(server, "shared").token}', conversationId = '{thread}';
-            const renderToken = (text) => process.stdout.write(text), showError = console.error;
-            const finishTurn = (usage) => console.log(` (${{usage.total_tokens > 0}})`);
-        """
-        code = around + re.sub(r"https://[^/]+", server.url, client)
 
-        command = [require("node"), "--input-type=module", "--eval", code]
-        done = subprocess.run(command, capture_output=True, text=True, check=True)
+@pytest.mark.skipif(not SPEC.exists(), reason=f"there is no {SPEC}")
+def test_the_client_of_the_published_spec_runs_unchanged(server, thread):
+    client = re.search(r"const res = .*?\n}\n", SPEC.read_text(), re.DOTALL)[0]
+    around = f"""
+        const AGENT_TOKEN = '{V3(server, "shared").token}', conversationId = '{thread}';
+        const renderToken = (text) => process.stdout.write(text), showError = console.error;
+        const finishTurn = (usage) => console.log(` (${{usage.total_tokens > 0}})`);
+    """
+    code = around + re.sub(r"https://[^/]+", server.url, client)
 
-        assert re.fullmatch(r"This is a scripted answer.* \(true\)\n", done.stdout)
-        assert done.stderr == ""
+    command = [require("node"), "--input-type=module", "--eval", code]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+
+    assert re.fullmatch(r"This is a scripted answer.* \(true\)\n", done.stdout)
+    assert done.stderr == ""
