@@ -7,6 +7,7 @@ from typing import Literal
 from tailrace.console.cards import Card
 from tailrace.events import (
     Event,
+    Lane,
     MessageFinished,
     MessageStarted,
     ModelCalled,
@@ -17,6 +18,17 @@ from tailrace.events import (
 )
 from tailrace.models.prices import cost_of
 from tailrace.threads.messages import from_fields
+
+_LANES: dict[Lane, str] = {
+    "taken": "on the fast lane",
+    "turned_off": "off the fast lane, which TAILRACE_FAST_LANE turns off",
+    "read_by_node": "off the fast lane, because its caller reads each chunk",
+    "unknown_model": "off the fast lane, which does not cover {cause}",
+    "handler_wants_tokens": "off the fast lane, because {cause} wants each token",
+    "batch": "off the fast lane, because it is part of a batch",
+    "not_streamed": "off the fast lane, because no stream came",
+    "no_plain_deltas": "off the fast lane, because no frame was only text",
+}
 
 
 @dataclass
@@ -29,6 +41,7 @@ class Span:
     first_token: float | None = None
     usage: Usage | None = None
     cost: float | None = None
+    lane: str = ""
     text: str = ""
     card: Card | None = None
     children: list["Span"] = field(default_factory=list)
@@ -65,6 +78,8 @@ class _Timeline:
                 span = spoke or self._add(Span("model", "", event.at), event.place)
                 span.name, span.start, span.end = event.model, event.started_at, event.at
                 span.usage, span.cost = event.usage, cost_of([event])
+                if event.lane:
+                    span.lane = _LANES[event.lane].format(cause=event.lane_cause)
                 span.failed = span.failed or not (spoke or event.usage.total_tokens)
             case ToolStarted():
                 self._start_call(event)

@@ -9,6 +9,7 @@ import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, StrictBool
 
+from tailrace.events import Lane, ModelCalled
 from tailrace.http.auth import principal_of
 from tailrace.http.bodies import Body
 from tailrace.http.headers import KEY_HEADERS, documented, extras_in
@@ -16,6 +17,7 @@ from tailrace.http.openapi import SSE, replies
 from tailrace.http.protocol import MakeEncoder, WireProtocol
 from tailrace.http.runs import rejoin
 from tailrace.jsontext import Json
+from tailrace.models.prices import cost_of
 from tailrace.protocols.common.overrides import Overrides
 from tailrace.records import Run, Status
 from tailrace.services import Services
@@ -70,6 +72,36 @@ class RunInfo(BaseModel):
 
 class RunList(BaseModel):
     runs: list[RunInfo]
+
+
+class ModelCallInfo(BaseModel):
+    node: str
+    model: str
+    started_at: datetime
+    finished_at: datetime
+    usage: RunUsage
+    lane: Lane | None = Field(description="`taken` if it took the fast lane, and else why not.")
+    lane_cause: str = Field(description="The class of a model or handler that kept it off.")
+
+    @staticmethod
+    def of(call: ModelCalled) -> "ModelCallInfo":
+        return ModelCallInfo(
+            node=call.place.node,
+            model=call.model,
+            started_at=datetime.fromtimestamp(call.started_at, UTC),
+            finished_at=datetime.fromtimestamp(call.at, UTC),
+            usage=RunUsage(
+                input_tokens=call.usage.input_tokens,
+                output_tokens=call.usage.output_tokens,
+                cost=cost_of([call]),
+            ),
+            lane=call.lane,
+            lane_cause=call.lane_cause,
+        )
+
+
+class ModelCallList(BaseModel):
+    model_calls: list[ModelCallInfo]
 
 
 class Approval(Body):
@@ -129,6 +161,14 @@ def _routes(encoders: Mapping[str, MakeEncoder], services: Services) -> APIRoute
     async def get_run(request: Request, run_id: str) -> RunInfo:
         """A run's status, error, usage and metadata."""
         return RunInfo.of(await services.runs.get(principal_of(request), run_id))
+
+    @router.get("/{run_id}/model-calls", summary="List a run's model calls")
+    async def list_model_calls(request: Request, run_id: str) -> ModelCallList:
+        """Those that have ended, in that order, and whether each took the fast lane."""
+        principal = principal_of(request)
+        run = await services.runs.get(principal, run_id, "inspect")
+        calls = await services.reports.model_calls(principal, run)
+        return ModelCallList(model_calls=[ModelCallInfo.of(call) for call in calls])
 
     @router.get(
         "/{run_id}/stream",

@@ -8,7 +8,8 @@ from sqlalchemy import Connection
 from tailrace.access.principal import Principal
 from tailrace.db.checkpoints.unpacker import load_value
 from tailrace.db.tables import logs, usage
-from tailrace.events import Event
+from tailrace.errors import Expired
+from tailrace.events import Event, ModelCalled
 from tailrace.records import Run, Tally
 from tailrace.services.service import Service
 
@@ -45,6 +46,12 @@ class ReportService(Service):
         if live := self._engine.live.get(run.id):
             return details._replace(events=live.log.events.copy())
         return details
+
+    async def model_calls(self, principal: Principal, run: Run) -> list[ModelCalled]:
+        details = await self.details(principal, run)
+        if not run.log_kept:
+            raise Expired("This run's log has expired, and its model calls with it.")
+        return [event for event in details.events if type(event) is ModelCalled]
 
 
 def _details(connection: Connection, run: Run) -> RunDetails:
