@@ -11,9 +11,12 @@ from tests.protocols.langgraph.talk import asking, held, kinds, refund, transcri
 from tests.support.server import new_id
 
 
-@pytest.fixture(scope="module")
-def remote(server):
-    return RemoteGraph("agent", url=server.url)
+@pytest.fixture
+async def remote(server):
+    remote = RemoteGraph("agent", url=server.url)
+    yield remote
+    remote.sync_client.close()
+    await remote.client.aclose()
 
 
 @pytest.fixture

@@ -1,5 +1,7 @@
 """Threads, assistants, owners, and what is not supported."""
 
+from contextlib import ExitStack
+
 import pytest
 from langgraph_sdk import get_sync_client
 from langgraph_sdk.errors import (
@@ -17,20 +19,24 @@ from tests.support.tokens import issue
 
 
 @pytest.fixture
-def client_for(server):
-    return lambda *kind, **fields: get_sync_client(
-        url=server.url, api_key=issue(server, *kind, **fields)
-    )
+def connect():
+    with ExitStack() as clients:
+        yield lambda url, key: clients.enter_context(get_sync_client(url=url, api_key=key))
 
 
 @pytest.fixture
-def client_on_each_database(client_for, database_url, serve, server, shop):
+def client_for(connect, server):
+    return lambda *kind, **fields: connect(server.url, issue(server, *kind, **fields))
+
+
+@pytest.fixture
+def client_on_each_database(connect, client_for, database_url, serve, server, shop):
     if database_url is None:
         return client_for("admin", owner=new_id())
     env = {"TAILRACE_DATABASE_URL": database_url, "SHOP_URL": shop.url}
     files = {name: (server.folder / name).read_text() for name in ("tailrace.toml", "graphs.py")}
     served = serve(files=files, env=env)
-    return get_sync_client(url=served.url, api_key=None)
+    return connect(served.url, None)
 
 
 def test_a_threads_life(client):
@@ -138,8 +144,9 @@ def test_another_owner_finds_nothing(client_for, server):
     assert [each["name"] for each in theirs.assistants.search()] == ["agent"]
     with pytest.raises(PermissionDeniedError):
         theirs.runs.create(None, "tally", input={})
-    with pytest.raises(AuthenticationError):
-        get_sync_client(url=server.url, api_key=issue(server) + "x").threads.search()
+    stranger = get_sync_client(url=server.url, api_key=issue(server) + "x")
+    with stranger, pytest.raises(AuthenticationError):
+        stranger.threads.search()
 
 
 def test_a_shared_token_runs_but_reads_nothing_back(client_for):
