@@ -11,10 +11,9 @@ from tailrace.config import Settings
 from tailrace.db import migrations
 from tailrace.db.database import Backend, Database
 from tailrace.db.sqlite import Sqlite
-from tailrace.db.workers import Workers
 from tailrace.errors import ConfigError, StorageError
 
-__all__ = ["Database", "open_database", "open_file", "presence_for"]
+__all__ = ["Database", "open_database", "open_file"]
 
 _BAD_URL = (
     "The database URL must look like postgresql://USER:PASSWORD@HOST/NAME "
@@ -32,10 +31,6 @@ def open_file(path: Path) -> Database:
     """Open or create a SQLite file, such as an archive, and migrate it to the newest format."""
     with _explaining_failure():
         return _migrated(Sqlite(path))
-
-
-def presence_for(database: Database) -> Workers:
-    return database.backend.workers()
 
 
 def _backend(settings: Settings) -> Backend:

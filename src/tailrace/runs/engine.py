@@ -44,7 +44,7 @@ class Engine:
         self.worker = worker
         self.hooks: list[Hooks] = []
         self.live: dict[str, LiveRun] = {}
-        self.wakeups = Wakeups(announced=database.backend.shared)
+        self.wakeups = Wakeups(announced=database.backend.hears_announcements)
         self._catching_up = asyncio.Lock()
         self.draining = False
         self._tasks: dict[str, asyncio.Task[None]] = {}

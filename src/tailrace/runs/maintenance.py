@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 
 from sqlalchemy import Connection
 
-from tailrace.db.presence import Presence
 from tailrace.db.tables import logs, runs
 from tailrace.db.tables.runs import NOBODY
+from tailrace.db.workers import Workers
 from tailrace.errors import StorageError
 from tailrace.events import Event
 from tailrace.records import Run
@@ -25,15 +25,15 @@ logger = logging.getLogger(__name__)
 
 
 class Maintenance:
-    def __init__(self, engine: Engine, presence: Presence) -> None:
+    def __init__(self, engine: Engine, workers: Workers) -> None:
         self._engine = engine
         self._database = engine.database
-        self._presence = presence
+        self._workers = workers
         self._strays: set[str] = set()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        await self._presence.join(self._engine.wakeups.tell)
+        await self._workers.join(self._engine.wakeups.tell)
         await _tolerating_failure(self._recover)
         retention = self._engine.settings.log_retention_days * DAY
         schedule = [
@@ -50,7 +50,7 @@ class Maintenance:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            await self._presence.leave()
+            await self._workers.leave()
 
     async def _flush(self) -> None:
         engine = self._engine
@@ -76,7 +76,7 @@ class Maintenance:
         if engine.draining:
             return
         busy = await self._database.read(runs.busy_workers)
-        gone = await self._presence.gone(busy - {NOBODY, engine.worker})
+        gone = await self._workers.gone(busy - {NOBODY, engine.worker})
         for worker in gone | (busy & {NOBODY, engine.worker}):
             run_ids = await self._database.read(runs.held_by, worker)
             if worker == engine.worker:

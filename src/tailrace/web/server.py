@@ -9,7 +9,6 @@ from tailrace.agents.builtin.agent import Resources
 from tailrace.agents.registry import load_agents, prepare_graphs
 from tailrace.config import Settings
 from tailrace.config.loading import load_config
-from tailrace.db import presence_for
 from tailrace.models import lane
 from tailrace.models.prices import load_prices
 from tailrace.runs.engine import Engine
@@ -48,9 +47,9 @@ class Server:
         self.resources = Resources.open(self.settings, load_config(self.settings.config))
         self.database = self.resources.database
         self.agents = load_agents(self.resources, self._graphs)
-        presence = presence_for(self.database)
-        self.engine = Engine(self.settings, self.database, self.agents, presence.worker)
-        self._maintenance = Maintenance(self.engine, presence)
+        workers = self.database.backend.workers()
+        self.engine = Engine(self.settings, self.database, self.agents, workers.worker)
+        self._maintenance = Maintenance(self.engine, workers)
         self.services.connect(self.engine, self.resources)
         # Now, so that the first run does not wait for an SDK or the prices to load.
         load_prices()

@@ -1,3 +1,0 @@
-from tailrace.db.workers import Workers as Presence
-
-__all__ = ["Presence"]
