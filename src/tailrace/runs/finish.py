@@ -2,11 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import BaseMessage
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
@@ -18,11 +17,9 @@ from tailrace.events import (
     Event,
     Failure,
     InterruptRaised,
-    MessageFinished,
     MessageStarted,
     ModelCalled,
     RunFinished,
-    ToolFinished,
 )
 from tailrace.jsontext import Json
 from tailrace.models.prices import cost_of
@@ -32,11 +29,9 @@ from tailrace.runs.admission import next_attempt
 from tailrace.runs.hooks import Hooks, logging_failure
 from tailrace.runs.live_run import LiveRun, Phase
 from tailrace.runs.outcome import Ending
-from tailrace.runs.prepare import without_repeats
+from tailrace.runs.recording.transcript import transcript_of
 from tailrace.runs.writer import RunLost
-from tailrace.threads.messages import from_fields
 from tailrace.threads.repair import with_every_call_answered
-from tailrace.threads.unwritten import is_aside
 
 MAX_RECOVERIES = 3
 STORAGE_RETRY_SECONDS = 0.5
@@ -97,8 +92,9 @@ async def _store(
 async def _settle_turn(live: LiveRun, ending: Ending) -> Json:
     """Repair the state if the run was cut short, and return the turn's new columns."""
     cursor = live.cursor
-    said = _said_in(live.log.events, live.recorder.messages, with_cut_short=ending.needs_repair)
-    messages = without_repeats([*await cursor.messages(), *said])
+    messages = transcript_of(
+        await cursor.messages(), live.log.events, live.recorder, is_cut_short=ending.needs_repair
+    )
     if ending.needs_repair:
         messages = with_every_call_answered(messages)
         try:
@@ -110,24 +106,6 @@ async def _settle_turn(live: LiveRun, ending: Ending) -> Json:
     thread_id = live.run.thread_id
     contents = turns.contents(cursor.saver.packer(thread_id), messages)
     return contents | {"checkpoint_id": cursor.saver.head(thread_id)}
-
-
-def _said_in(
-    events: Sequence[Event], originals: Mapping[str | None, BaseMessage], *, with_cut_short: bool
-) -> Iterator[BaseMessage]:
-    """The main agent's messages. `originals` has them as the graph does, where it is known."""
-    for event in events:
-        if type(event) is MessageFinished:
-            has_text = bool(event.message["content"])
-            belongs = not event.cut_short or (with_cut_short and has_text)
-        elif type(event) is ToolFinished:
-            belongs = not event.paused
-        else:
-            continue
-        if belongs and event.place.source is None:
-            message = originals.get(event.message["id"]) or from_fields(event.message)
-            if message.content or not is_aside(message):
-                yield message
 
 
 def _recovery_of(live: LiveRun) -> Run | None:
