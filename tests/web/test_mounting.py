@@ -76,6 +76,7 @@ def hosted(app, folder, sim):
             yield process, client
     finally:
         process.kill()
+        process.communicate()
 
 
 @pytest.mark.parametrize(

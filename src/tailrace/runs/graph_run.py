@@ -5,6 +5,7 @@ from contextlib import aclosing
 from typing import Any, cast
 from uuid import UUID
 
+from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphRecursionError
 
@@ -43,7 +44,7 @@ async def run_graph(
         modes = {"updates", "custom", *wanted, *results.modes} - _OWN_KINDS - unused
         stream: Any = graph.astream(
             start.input,
-            config,
+            _with_bound_config(config, graph.config or {}),
             context=context,
             stream_mode=cast(Any, [*modes]),
             subgraphs=not agent.is_flat,
@@ -92,3 +93,18 @@ def _config(scope: RunScope, options: RunOptions, start: StartingPoint) -> Runna
         config["configurable"][WHOLE_OUTPUT] = True
     # A tracer such as LangSmith then knows the run by the id that the client was given.
     return cast(RunnableConfig, config | {"run_id": UUID(scope.run_id)})
+
+
+def _with_bound_config(config: RunnableConfig, bound: RunnableConfig) -> RunnableConfig:
+    """Add what the graph got from `with_config`, which early versions of LangGraph would drop."""
+    merged = config.copy()
+    merged["configurable"] = bound.get("configurable", {}) | config["configurable"]
+    merged["metadata"] = bound.get("metadata", {}) | config["metadata"]
+    if callbacks := bound.get("callbacks"):
+        # As a manager, which does not take a handler twice when a later version adds them again.
+        handlers = cast(list[BaseCallbackHandler], config["callbacks"])
+        manager = AsyncCallbackManager(handlers.copy(), inheritable_handlers=handlers.copy())
+        for handler in callbacks if isinstance(callbacks, list) else callbacks.handlers:
+            manager.add_handler(handler)
+        merged["callbacks"] = manager
+    return merged

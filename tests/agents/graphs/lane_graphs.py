@@ -88,6 +88,12 @@ async def with_a_handler(state):
     return {"messages": message}
 
 
+class Tally(BaseCallbackHandler):
+    def on_chat_model_start(self, *_, metadata, **__):
+        with Path("tally").open("a") as file:
+            file.write(f"{metadata['team']} ")
+
+
 class Mine(ChatAnthropic):
     pass
 
@@ -108,6 +114,7 @@ groq = calling(lambda: init_chat_model("groq:openai/gpt-oss-120b"))
 retrying = calling(lambda: model.with_retry())
 falling_back = calling(lambda: missing.with_fallbacks([model]))
 sync = graph_of(invoke)
+bound = stock.with_config(callbacks=[Tally()], metadata={"team": "blue"})
 sync_on_the_loop = graph_of(invoke_on_the_loop)
 threads_on_the_loop = graph_of(wait_for_threads_on_the_loop)
 own_loop = graph_of(run_a_loop_of_its_own)

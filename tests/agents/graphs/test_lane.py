@@ -18,7 +18,7 @@ OFF_THE_LANE = {
     "subclass": ("unknown_model", "Mine"),
     "unstreamed": ("not_streamed", ""),
 }
-NAMES = [*ON_THE_LANE, *OFF_THE_LANE, "falling_back", "threads_on_the_loop", "batch"]
+NAMES = [*ON_THE_LANE, *OFF_THE_LANE, "falling_back", "threads_on_the_loop", "batch", "bound"]
 ANSWER = "One two three."
 
 
@@ -82,6 +82,11 @@ def test_a_fallback_takes_it(project, chat):
     pieces, calls = turn(chat("falling_back", project))
 
     assert ("".join(pieces), lanes(calls)) == (ANSWER, ["not_streamed", "taken"])
+
+
+def test_a_handler_that_is_bound_to_the_graph_is_called_once(project, chat):
+    assert lanes(turn(chat("bound", project))[1]) == ["taken"]
+    assert (project.folder / "tally").read_text() == "blue "
 
 
 def test_a_node_may_block_the_loop_while_threads_call_models(project, chat):

@@ -206,7 +206,10 @@ def test_a_thread_can_switch_provider_model_and_mode(server, sim, thread):
 def test_claude_is_asked_to_cache_the_prompt(server, sim, thread):
     server.ask(thread)
 
-    assert sim.seen(thread)[0].body["cache_control"] == {"type": "ephemeral"}
+    body = sim.seen(thread)[0].body
+    # Early versions of LangChain mark the last block, and later ones the whole request.
+    marked = body if "cache_control" in body else body["messages"][-1]["content"][-1]
+    assert marked["cache_control"] == {"type": "ephemeral"}
 
 
 def test_keys_come_from_headers(keyless, sim, thread):

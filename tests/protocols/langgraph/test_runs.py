@@ -16,6 +16,7 @@ from tests.protocols.langgraph.talk import (
     words,
 )
 from tests.support.server import new_id
+from tests.support.versions import needs
 
 
 def answered(client, thread, command):
@@ -30,6 +31,7 @@ def busy(client, thread):
     stream.close()
 
 
+@needs("langgraph-sdk", "0.4")
 def test_wait_gives_the_values_or_the_error(client, thread):
     assert words(client.runs.wait(thread, "agent", input=asking(Reply("Yes")))) == ["Hello", "Yes"]
     with pytest.raises(Exception, match="provider_rejected_request: Anthropic"):
@@ -92,6 +94,7 @@ def test_cancel_with_rollback_leaves_nothing(client, thread, busy):
         client.runs.get(thread, busy[0])
 
 
+@needs("langgraph-sdk", "0.4")
 def test_cancel_many_by_status(client, sim, thread, busy):
     queued = client.runs.create(thread, "agent", input=said("Later"))
     client.runs.cancel_many(thread_id=thread, status="pending")

@@ -10,6 +10,7 @@ from langgraph_sdk.errors import BadRequestError, ConflictError, NotFoundError
 from tailrace.testing import Reply, script
 from tests.protocols.langgraph.talk import asking, held, kinds, refund, said, transcript, words
 from tests.support.server import new_id
+from tests.support.versions import needs
 
 
 def turn(client, thread, question, answer, **options):
@@ -38,6 +39,7 @@ def test_a_new_thread_has_an_empty_state(client, thread):
     assert client.threads.get_history(thread) == []
 
 
+@needs("langgraph-sdk", "0.4")
 def test_history_has_parents_and_pages(client, thread):
     client.runs.wait(thread, "tally", input={"note": ""}, metadata={"job": 7})
     history = client.threads.get_history(thread)

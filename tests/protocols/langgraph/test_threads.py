@@ -16,6 +16,7 @@ from tailrace.testing import Reply, script
 from tests.protocols.langgraph.talk import asking, data_of, kinds, refund, said, words
 from tests.support.server import new_id
 from tests.support.tokens import issue
+from tests.support.versions import needs
 
 
 @pytest.fixture
@@ -64,6 +65,7 @@ def test_a_thread_starts_from_supersteps(client):
 
 
 @pytest.mark.parametrize("name", ["chat 7", "team/é?#%41", "nul\0"])
+@needs("langgraph-sdk", "0.4")
 def test_a_conversation_from_another_protocol_goes_on(client, server, name):
     server.ask(script(Reply("A1"), text="Q1 ?"), name)
     parts = [*client.runs.stream(name, "agent", input=asking(Reply("A2"), text="Q2"))]
@@ -72,6 +74,7 @@ def test_a_conversation_from_another_protocol_goes_on(client, server, name):
     assert len(client.runs.list(name)) == 2
 
 
+@needs("langgraph-sdk", "0.4")
 def test_search(client_on_each_database):
     client = client_on_each_database
     for name, metadata in ("a", {"n": 1}), ("b", {"n": True}), ("c", {"tags": ["x", "y"]}):
@@ -120,6 +123,7 @@ def test_assistants(client, server):
         client.assistants.get("nobody")
 
 
+@needs("langgraph-sdk", "0.4")
 def test_another_owner_finds_nothing(client_for, server):
     mine, theirs = client_for("owner", owner=new_id()), client_for("owner", owner=new_id())
     thread = mine.threads.create()["thread_id"]

@@ -10,6 +10,7 @@ from tailrace.testing import Call, Fault, Reply, script
 from tests.protocols.langserve.wire import asked, data_in, events_in, log_in, strict
 from tests.support.server import new_id, wait_until
 from tests.support.tokens import bearer, issue
+from tests.support.versions import needs
 
 STREAMS = ["stream", "stream_log", "stream_events"]
 SEARCH = Reply(calls=[Call("TavilySearch", query="tides")])
@@ -305,6 +306,7 @@ def test_a_models_input_is_not_listed_anew_for_each_call(runnables, post, thread
 
 
 @pytest.mark.parametrize("route", STREAMS)
+@needs("langchain", "1.7")  # before, PIIMiddleware redacts only after the stream
 def test_redacted_text_is_in_no_span(post, route):
     text = script(Reply(calls=[Call("contact")]), Reply("Write to bob@example.com today."))
     response = post(f"/private/{route}", asked(text.replace("bob@", "bob\\u0040")))

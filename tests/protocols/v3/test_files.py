@@ -7,7 +7,9 @@ import pytest
 from tailrace.testing import Fault, Reply, script
 from tests.support.server import new_id
 from tests.support.v3 import V3, text_of
+from tests.support.versions import needs
 
+needs_vision = needs("langchain-groq", "1.2")  # to know that the model "eyes" reads images
 PDF = b"%PDF-1.4\n1 0 obj\n<<>>\nendobj\n%%EOF\n"
 ZIP = b"PK\x03\x04\x14\x00\x00\x00" + bytes(40)
 
@@ -92,7 +94,10 @@ def test_files_are_their_owners_alone(v3, server):
     assert shared.ask("Read it", attachment_file_ids=[shared.upload("a", b"a")["file_id"]])
 
 
-@pytest.mark.parametrize("model", ["sonnet", "openai:default", "eyes", "groq:default", "local"])
+@pytest.mark.parametrize(
+    "model",
+    ["sonnet", "openai:default", pytest.param("eyes", marks=needs_vision), "groq:default", "local"],
+)
 def test_a_model_gets_what_its_capabilities_list_and_nothing_else(v3, sent, model):
     listed = v3.http.get("/v3/agent/capabilities", params={"model_name": model}).json()
     assert listed["capabilities"]["supports_images"] is (model != "groq:default")
@@ -170,6 +175,7 @@ def test_a_conversation_outlives_a_file_that_the_provider_refuses(v3, sim, threa
     assert [b64(png()).encode() in seen.raw for seen in sim.seen(thread)] == [True, False]
 
 
+@needs_vision
 def test_the_newest_files_get_the_room_that_there_is(sent, thread):
     older, newer = b64(png(2_000_000)), b64(png(2_000_001))
     sent({"type": "image", "base64": older}, thread=thread, model_name="eyes")

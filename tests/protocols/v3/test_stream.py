@@ -7,20 +7,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.load import loads
-from langchain_core.messages import AIMessageChunk
+from langchain_core.messages import AIMessage, AIMessageChunk, ToolMessage
 
 from tailrace.testing import Call, Fault, Reply, script
 from tests.support.programs import require, run_node
 from tests.support.server import new_id
 from tests.support.server import text_of as chatbot_text
 from tests.support.v3 import V3, events_in, text_of
+from tests.support.versions import needs
 
 pytestmark = pytest.mark.filterwarnings("ignore:The function `loads` is in beta")
 MODELS = ["anthropic:sonnet", "openai:default", "groq:default", "compatible:local"]
 
 
 def load(event):
-    return loads(event["data"], allowed_objects="messages")
+    return loads(event["data"], allowed_objects=[AIMessage, AIMessageChunk, ToolMessage])
 
 
 def of_type(events, kind):
@@ -238,8 +239,12 @@ def test_every_listed_model_answers_under_each_of_its_names(v3):
 @pytest.mark.parametrize(
     ("model", "sent"),
     [
-        ("anthropic:sonnet", {"output_config"}),
-        ("openai:default", {"reasoning", "text"}),
+        pytest.param(
+            "anthropic:sonnet", {"output_config"}, marks=needs("langchain-anthropic", "1.9")
+        ),
+        pytest.param(
+            "openai:default", {"reasoning", "text"}, marks=needs("langchain-openai", "1.8")
+        ),
         ("groq:default", {"reasoning_effort"}),
         ("anthropic:old", set()),
         ("openai:old", set()),
