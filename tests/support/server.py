@@ -190,5 +190,6 @@ class Server:
             )
 
     def _variables(self):
-        merged = clean_environment() | self.environment
+        # Tests share servers, so one test's token must not lock the next test out.
+        merged = clean_environment() | {"TAILRACE_REQUIRE_TOKEN": 0} | self.environment
         return {name: str(value) for name, value in merged.items() if value is not None}
