@@ -49,6 +49,7 @@ class Audience:
     def _stop_if_unwanted(self, *, waited_enough: bool) -> None:
         if self.present or self.on_disconnect == "continue":
             return
+        is_overdue = waited_enough and self.on_disconnect == "grace"
         stop = self._stop()
-        if stop and (waited_enough or self._superseded or self.on_disconnect == "cancel"):
+        if stop and (is_overdue or self._superseded or self.on_disconnect == "cancel"):
             stop(UNREAD)

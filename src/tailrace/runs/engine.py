@@ -26,6 +26,7 @@ from tailrace.runs.hooks import Hooks, logging_failure
 from tailrace.runs.live_run import LiveRun, Phase
 from tailrace.runs.prepare import UNKNOWN
 from tailrace.runs.reader import Reader
+from tailrace.runs.replay import Replay
 from tailrace.runs.request import RunRequest
 from tailrace.runs.wakeups import Wakeups
 
@@ -79,7 +80,10 @@ class Engine:
             if admitted.on_new_thread:
                 live.cursor.saver.start_blank(run.thread_id)
             self.launch(live)
-        return self.read(run)
+        reader = self.read(run)
+        if not admitted.is_new:
+            reader.replay = Replay(self.database, agent, run, request.options)
+        return reader
 
     def read(self, run: Run) -> Reader:
         if not run.log_kept:

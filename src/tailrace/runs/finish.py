@@ -69,7 +69,7 @@ async def _store(
     turn, discard_from = None, None
     if ending.discards:
         discard_from = await live.cursor.first_checkpoint()
-    elif not live.options.stateless:
+    elif live.options.has_checkpoints:
         turn = await _settle_turn(live, ending) | {"ended_at": finished.at}
     live.begin_commit()
     transaction = _LastTransaction(
@@ -79,7 +79,7 @@ async def _store(
         finished,
         live.writer.outbox.peek()[0],
         paged=live.writer.paged > 0,
-        stateless=live.options.stateless,
+        stateless=not live.options.has_checkpoints,
         hooks=hooks,
         turn=turn,
         discards=ending.discards,

@@ -48,7 +48,7 @@ async def run_graph(
             context=context,
             stream_mode=cast(Any, [*modes]),
             subgraphs=not agent.is_flat,
-            durability=None if options.stateless else "sync",
+            durability="sync" if options.has_checkpoints else None,
             interrupt_before=options.interrupt_before,
             interrupt_after=options.interrupt_after,
         )

@@ -24,7 +24,8 @@ class Identity:
         return Identity(
             _fingerprint(request, model),
             request.idempotency_key,
-            by_content=request.same_content_is_retry and not request.continues,
+            by_content=request.same_content_is_retry
+            and not (request.continues or request.checkpoint),
             retries=request.retries,
             continues=request.continues,
         )

@@ -85,7 +85,7 @@ class ThreadCursor:
             write_behind=agent.recovery != "checkpoint",
             histories=agent.histories,
         )
-        self._has_thread = not options.stateless
+        self._has_thread = options.has_checkpoints
         self._fork_from = options.fork_from
         self._agent = agent
         self._writer = writer

@@ -16,6 +16,7 @@ from tailrace.records import Run
 from tailrace.runs import outcome
 from tailrace.runs.audience import PRESENCE_SECONDS
 from tailrace.runs.live_run import LiveRun
+from tailrace.runs.replay import Replay
 from tailrace.runs.wakeups import Wakeups
 
 EVENTS_PER_READ = 256
@@ -36,6 +37,7 @@ class Reader:
         self.run = run
         self._database = database
         self.closed = False
+        self.replay: Replay | None = None  # set for a request that repeats the run's own
         self._wakeups = wakeups
         self._catching_up = catching_up
         self._find_live = find_live
@@ -65,6 +67,8 @@ class Reader:
             events = log.events[self._cursor : self._cursor + most]
         self._cursor += len(events)
         self._behind = len(events) == most
+        if self.replay:
+            return await self.replay.complete(events)
         return events
 
     async def events(self) -> AsyncIterator[Event]:

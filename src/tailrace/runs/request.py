@@ -20,8 +20,9 @@ MAX_METADATA_BYTES = 65_536
 MAX_METADATA_ENTRIES = 1000  # each is a row of an index
 FROM_THE_START = ""
 
-# When the last reader leaves: go on for a while, stop at once, or go on to the end.
-OnDisconnect = Literal["grace", "cancel", "continue"]
+# When the last reader leaves: go on for a while, stop at once, go on until the next message, or go
+# on to the end.
+OnDisconnect = Literal["grace", "cancel", "resumable", "continue"]
 # When the thread is busy. "wait" stops a run that nobody reads, and waits behind any other.
 Strategy = Literal["wait", "enqueue", "reject", "interrupt", "rollback"]
 
@@ -31,14 +32,21 @@ class RunOptions(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
 
     agent: AgentOptions = AgentOptions()
     on_disconnect: OnDisconnect = "grace"
+    background: bool = False  # the request that started it did not read it
+    user: str | int | None = None  # whom the client says it asks for. It only tells requests apart
     # The kinds of `Detail` to log: "spans", or any LangGraph stream mode, such as "values".
     capture: tuple[str, ...] = ()
     view: Json = {}  # for the protocol's encoder
     stateless: bool = False  # no history is read, and no conversation is left behind
+    keeps_steps: bool = False  # though stateless, it keeps checkpoints for as long as its log
     fork_from: str | None = None  # a checkpoint's id, or FROM_THE_START
     interrupt_before: list[str] | Literal["*"] | None = None
     interrupt_after: list[str] | Literal["*"] | None = None
     shown_state: tuple[str, ...] | None = None  # the only keys of the state that may be logged
+
+    @property
+    def has_checkpoints(self) -> bool:
+        return self.keeps_steps or not self.stateless
 
     @staticmethod
     def of(run: Run) -> "RunOptions":
@@ -67,6 +75,7 @@ class RunRequest:
     idempotency_key: str | None = None
     same_content_is_retry: bool = True
     retries: str | None = None  # the run that this is a retry of, even with another model
+    checkpoint: str | None = None  # one that the client named, unlike a `fork_from` worked out
     resent: Any = None  # all that the client sent, if `input` is only what the thread lacked
 
     # The runs service sets these.

@@ -66,10 +66,9 @@ class Decoder:
             options=self._options(delivery),
             metadata=body.metadata,
             strategy=body.multitask_strategy or "wait",
-            # Whoever names a strategy or a checkpoint, or leaves a run to itself, means a new one.
-            same_content_is_retry=not (
-                body.multitask_strategy or body.at or delivery == "background"
-            ),
+            checkpoint=body.at,
+            # Whoever names a strategy, or leaves a run to itself, means a new one.
+            same_content_is_retry=not (body.multitask_strategy or delivery == "background"),
         )
         base = await self._messages_at(body.at) if body.at else None
         if self._continues:
@@ -129,12 +128,10 @@ class Decoder:
             capture.add("values")
         if self._agent.subgraphs_write_messages and not body.stream_subgraphs:
             capture.add("updates")  # they tell which of a subgraph's messages reach its parent
-        on_disconnect: OnDisconnect = "continue" if body.stream_resumable else "grace"
         return RunOptions(
             agent=self._agent_options(),
-            on_disconnect=(
-                "continue" if delivery == "background" else body.on_disconnect or on_disconnect
-            ),
+            on_disconnect=self._on_disconnect(delivery),
+            background=delivery == "background",
             capture=tuple(sorted(capture)),
             view=msgspec.to_builtins(view),
             stateless=self._stateless,
@@ -142,6 +139,16 @@ class Decoder:
             interrupt_before=body.interrupt_before,
             interrupt_after=body.interrupt_after,
         )
+
+    def _on_disconnect(self, delivery: Delivery) -> OnDisconnect:
+        body = self._body
+        if delivery == "background":
+            return "continue"
+        if body.on_disconnect == "cancel":
+            return "cancel"
+        if body.on_disconnect == "continue" or body.stream_resumable:
+            return "resumable"
+        return "grace"
 
     def _agent_options(self) -> AgentOptions:
         body = self._body

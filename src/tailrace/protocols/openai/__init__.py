@@ -61,7 +61,7 @@ def routes(services: Services) -> APIRouter:
         agent = await _agent(services, request, body.model)
         chat = await in_thread_if_large(request, _chat, request, body)
         view = {"include_usage": body.stream_options.include_usage}
-        options = RunOptions(on_disconnect="cancel", view=view)
+        options = RunOptions(on_disconnect="cancel", user=body.user, view=view)
         if body.stream:
             return await reconcile.stream(services, request, agent, chat, options, ChunkEncoder)
         reader, run = await reconcile.start(services, request, agent, chat, options)

@@ -37,6 +37,7 @@ class ChatCompletionRequest(Body):
     stream_options: StreamOptions = StreamOptions()
     tools: list[FunctionTool] = Field([], description="Tools that the client runs.")
     tool_choice: Any = Field(None, description="Only `none` has an effect.")
+    user: str | int | None = Field(None, description="Two users' requests are never one retry.")
     n: int = Field(1, description="Must be 1.")
     response_format: ResponseFormat = Field(ResponseFormat(), description="Must be text.")
 

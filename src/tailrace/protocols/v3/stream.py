@@ -39,6 +39,11 @@ class SessionMetadata(Body):
     geo_location: Any = None
     custom_tags: Json | None = None
 
+    @property
+    def user(self) -> str | int | None:
+        known = self.user_id, self.user_email_address, self.device_id
+        return next((name for name in known if name is not None), None)
+
     def metadata(self) -> Json:
         """Other plain fields count too, unless one could be a secret in the wrong place."""
         named = {name: getattr(self, name) for name in SessionMetadata.model_fields}
@@ -103,7 +108,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
                 protocol=NAME,
                 thread_id=body.conversation_id,
                 input={"messages": [message]},
-                options=RunOptions(agent=options, view={"debug": body.debug}),
+                options=RunOptions(agent=options, user=body.user, view={"debug": body.debug}),
                 secrets=Secrets(environment=body.environment_overrides),
                 metadata=metadata,
             )
