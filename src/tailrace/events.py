@@ -44,6 +44,10 @@ class Place(_Record, frozen=True):
     namespace: Namespace = ()
     source: Source | None = None
 
+    @property
+    def is_answer(self) -> bool:
+        return self.source is None
+
 
 class Usage(_Record, frozen=True):
     input_tokens: int = 0

@@ -9,6 +9,7 @@ import msgspec
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.pregel import Pregel
 
+from tailrace.agents.forecast import Forecaster
 from tailrace.agents.report import Description, Finding
 from tailrace.db.checkpoints.histories import Histories
 from tailrace.db.tables.journal import Journal
@@ -73,6 +74,7 @@ class Agent:
     name: str
     description: str
     graph: Graph
+    forecaster: Forecaster
     runnable: Runnable[Any, Any] | None = None  # what `graph` wraps, if that is not a graph
     histories: Histories | None = None  # a cache, unless its graph may edit a message in place
     # "journal": it never repeats a side effect. "checkpoint": it may repeat its last step.

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from tailrace.agents.agent import Agent, AgentOptions, Graph, RunScope, Secrets
 from tailrace.agents.factory import Factory
+from tailrace.agents.forecast import Forecaster
 from tailrace.agents.imports import showing_traceback
 from tailrace.agents.runnable import as_graph
 from tailrace.errors import ConfigError, InvalidRequest
@@ -35,11 +36,13 @@ class GraphAgent(Agent):
         description: str = "",
         resume_after_crash: bool = False,
         shared_state: Sequence[str] = (),
+        answer_nodes: Sequence[str] = (),
     ) -> None:
         self.name = name
         self.description = description
         self.recovery = "checkpoint" if resume_after_crash else "none"
         self._shared_state = shared_state
+        self._answer_nodes = answer_nodes
         self._held = AsyncExitStack()
         self._factory: Factory | None = None
         if callable(source) and not isinstance(source, Runnable):
@@ -100,6 +103,7 @@ class GraphAgent(Agent):
     def _adopt(self, made: object) -> None:
         self.graph = self._compile(made)
         self.chats = _chats(self.graph)
+        self.forecaster = Forecaster(self.graph, self._answer_nodes)
         if isinstance(made, Runnable) and not isinstance(_unbound(made), Pregel):
             self.runnable = made
 

@@ -26,6 +26,7 @@ from tailrace.models.prices import cost_of
 from tailrace.records import Run, RunKind
 from tailrace.runs import outcome
 from tailrace.runs.admission import next_attempt
+from tailrace.runs.edited_input import EditedInput
 from tailrace.runs.hooks import Hooks, logging_failure
 from tailrace.runs.live_run import LiveRun, Phase
 from tailrace.runs.outcome import Ending
@@ -66,11 +67,12 @@ async def finish(live: LiveRun, hooks: Sequence[Hooks]) -> None:
 async def _store(
     live: LiveRun, ending: Ending, finished: RunFinished, hooks: Sequence[Hooks]
 ) -> Run:
-    turn, discard_from = None, None
+    turn, discard_from, edited_input = None, None, None
     if ending.discards:
         discard_from = await live.cursor.first_checkpoint()
     elif live.options.has_checkpoints:
         turn = await _settle_turn(live, ending) | {"ended_at": finished.at}
+        edited_input = await EditedInput.of(live.cursor, live.recorder.edits)
     live.begin_commit()
     transaction = _LastTransaction(
         live.run,
@@ -82,6 +84,7 @@ async def _store(
         stateless=not live.options.has_checkpoints,
         hooks=hooks,
         turn=turn,
+        edited_input=edited_input,
         discards=ending.discards,
         discard_from=discard_from,
         recovery=_recovery_of(live) if ending.recovers else None,
@@ -134,6 +137,7 @@ class _LastTransaction:
     stateless: bool
     hooks: Sequence[Hooks]
     turn: Json | None = None  # its new columns
+    edited_input: EditedInput | None = None
     discards: bool = False
     discard_from: str | None = None  # a checkpoint's id
     recovery: Run | None = None
@@ -156,6 +160,8 @@ class _LastTransaction:
             turns.UPDATE.run(connection, run.thread.where(of_number=run.turn, **self.turn))
         elif self.discards and run.kind.opens_turn:
             turns.REMOVE.run(connection, run.thread.where(of_number=run.turn))
+        if self.edited_input:
+            self.edited_input.store(connection, run)
         if self.discard_from:
             checkpoints.remove_from(connection, run.thread, self.discard_from)
             if run.kind is RunKind.FORK:
@@ -173,6 +179,7 @@ class _LastTransaction:
 
     def _changes(self) -> dict[str, Any]:
         finished, events = self.finished, self.events
+        started = (event for event in events if type(event) is MessageStarted)
         interrupts = []
         if finished.status == "waiting":
             interrupts = [e.interrupt for e in events if type(e) is InterruptRaised]
@@ -180,7 +187,7 @@ class _LastTransaction:
             "status": finished.status,
             "worker": None,
             "finished_at": finished.at,
-            "first_token_at": next((e.at for e in events if type(e) is MessageStarted), None),
+            "first_token_at": next((e.at for e in started if e.place.is_answer), None),
             "error_code": finished.error and finished.error.code,
             "error_message": finished.error and finished.error.message,
             "interrupts": interrupts,

@@ -22,6 +22,7 @@ from tailrace.runs.recording.results import CHUNKS, OUTPUT, TOTALS, Results
 from tailrace.runs.recording.shown_state import only_keys
 from tailrace.runs.recording.spans import SPAN_INPUTS, SPANS, Spans
 from tailrace.runs.request import RunOptions
+from tailrace.threads.edits import is_block
 
 _OWN_KINDS = {SPANS, SPAN_INPUTS, CHUNKS, TOTALS, OUTPUT}  # any other is a LangGraph stream mode
 logger = logging.getLogger(__name__)
@@ -31,6 +32,7 @@ async def run_graph(
     agent: Agent, scope: RunScope, options: RunOptions, start: StartingPoint, recorder: Recorder
 ) -> None:
     wanted, wrapped = options.capture, agent.runnable is not None
+    recorder.forecaster = agent.forecaster
     capture = Capture(recorder.emit, start.packer)
     spans = Spans(capture, scope.run_id, start.input, options, wrapped=wrapped)
     config = _config(scope, options, start)
@@ -72,6 +74,9 @@ async def run_graph(
 
 def describe(error: BaseException, run_id: str) -> Failure:
     """What a client may be told. An unknown error's text may hold anything: it is logged."""
+    if is_block(error):
+        message = f"The agent blocked a message that held personal data. {error}."
+        return Failure("content_blocked", message)
     if isinstance(error, Exception) and failures.raised_by_provider(error):
         error = failures.explain(error)
     if isinstance(error, TailraceError):

@@ -6,6 +6,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels import LastValue
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import END
 from langgraph.types import Command
@@ -23,7 +24,8 @@ from tailrace.records import Run, Turn
 from tailrace.runs.recording.recorder import Recorder
 from tailrace.runs.request import FROM_THE_START, RunOptions, messages_in
 from tailrace.runs.writer import RunLost, RunWriter
-from tailrace.threads.repair import is_repair_by, repair, with_every_call_answered
+from tailrace.threads.instructions import with_instructions
+from tailrace.threads.repair import is_repair_by, overwrite, repair, with_every_call_answered
 
 UNKNOWN: Any = object()  # an input that is not in memory, and has to be read from the run's record
 
@@ -63,6 +65,8 @@ async def prepare(cursor: "ThreadCursor", input: Any, recorder: Recorder) -> Sta
     else:
         recorder.recall([*history, *await cursor.messages()])
     recorder.recall(messages_in(input))
+    if messages_in(input):
+        input = await cursor.give_instructions(saved, input)
     return StartingPoint(input, cursor.config(), cursor.packer)
 
 
@@ -87,6 +91,7 @@ class ThreadCursor:
         )
         self._has_thread = options.has_checkpoints
         self._fork_from = options.fork_from
+        self._instructions = None if agent.takes_instructions else options.agent.instructions
         self._agent = agent
         self._writer = writer
         self._database = writer.database
@@ -188,6 +193,21 @@ class ThreadCursor:
         await repair(self._agent.graph, self.saver, config, closed)
         self._rewrite(self.run.turn, closed)
         return await self._move_to_latest()
+
+    async def give_instructions(self, saved: CheckpointTuple | None, input: Any) -> Any:
+        """Bring the client's system message up to date, and return the input to run with."""
+        text, graph = self._instructions, self._agent.graph
+        if text is None:
+            return input
+        if saved is None or isinstance(graph.channels["messages"], LastValue):
+            messages = input["messages"]
+            return input | {"messages": with_instructions(messages, text) or messages}
+        messages = with_instructions(saved.checkpoint["channel_values"].get("messages", []), text)
+        if messages is not None:
+            config = self.config(origin=saved.metadata.get("run_id"))
+            await overwrite(graph, self.saver, config, messages)
+            await self._move_to_latest()
+        return input
 
     def _rewrite(self, number: int, messages: list[BaseMessage], **others: Any) -> None:
         thread = self.run.thread

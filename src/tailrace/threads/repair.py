@@ -10,10 +10,12 @@ from langgraph.channels import LastValue
 from langgraph.checkpoint.base import CheckpointTuple
 from langgraph.constants import END
 from langgraph.pregel import Pregel
+from langgraph.types import Overwrite
 
 from tailrace.agents.builtin.prompts import DENIED
 from tailrace.db.checkpoints.checkpointer import Checkpointer
 from tailrace.interrupts import DENIAL
+from tailrace.threads.edits import is_withheld
 from tailrace.threads.messages import Writes
 from tailrace.threads.unwritten import is_aside
 
@@ -38,11 +40,25 @@ async def repair(
     ended = await graph.aupdate_state(marked, None, as_node=END)
     marked["configurable"] = config["configurable"] | ended["configurable"]
     state = (await graph.aget_state(marked)).values
-    if missing := _missing(turn, [*Writes().held_by(state)]):
+    held = [*Writes().held_by(state)]
+    if missing := _still_blocked(turn, held) + _missing(turn, held):
         has_no_reducer = isinstance(graph.channels["messages"], LastValue)
         kept = state.get("messages", []) if has_no_reducer else []
         await saver.aput_writes(ended, [("messages", [*kept, *missing])], _NO_TASK)
         await graph.aupdate_state(marked, None, as_node=END)
+
+
+async def overwrite(
+    graph: Pregel[Any, Any, Any, Any],
+    saver: Checkpointer,
+    config: RunnableConfig,
+    messages: list[Any],
+) -> None:
+    """Replace the state's messages, whatever their reducer is."""
+    ended = await graph.aupdate_state(config, None, as_node=END)
+    await saver.aput_writes(ended, [("messages", Overwrite(messages))], _NO_TASK)
+    at_end = config["configurable"] | ended["configurable"]
+    await graph.aupdate_state({**config, "configurable": at_end}, None, as_node=END)
 
 
 def is_repair_by(saved: CheckpointTuple, origin: str) -> bool:
@@ -86,6 +102,12 @@ def with_every_call_answered(
         answered.append(message)
     answer_waiting()
     return answered
+
+
+def _still_blocked(turn: Sequence[BaseMessage], state: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """The stand-ins for blocked messages that the state holds. Each replaces its own, by id."""
+    ids = {message.id for message in state if not is_withheld(message)}
+    return [message for message in turn if is_withheld(message) and message.id in ids]
 
 
 def _missing(turn: Sequence[BaseMessage], state: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -12,6 +12,7 @@ from tailrace.agents.builtin.loop import build_graph
 from tailrace.agents.builtin.run_context import RunContext
 from tailrace.agents.builtin.skills import offer_skills, warn_of_unpublished
 from tailrace.agents.builtin.sub_agents import sub_agent_tools
+from tailrace.agents.forecast import Forecaster
 from tailrace.agents.report import Description, Finding
 from tailrace.config import AgentConfig, Config, Settings
 from tailrace.config.file import LOAD_SKILL
@@ -72,6 +73,7 @@ class BuiltinAgent(Agent):
         self.is_flat = not config.sub_agents
         self.histories = resources.histories
         self.graph = build_graph()
+        self.forecaster = Forecaster(self.graph, answer_nodes=["model"])
 
     def find_sub_agents(self, agents: Mapping[str, Agent]) -> None:
         self.resources.config.check_references(agents)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fastapi import Request
-from langchain_core.messages import BaseMessage, SystemMessage, ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langgraph.types import Command
 from msgspec import structs
 
@@ -127,7 +127,7 @@ class _Reconciler:
         fork_from, base = fork_point(self._turns, found.kept)
         messages = [*transcript[base : found.kept], *found.revised]
         if found.kept == 0:
-            messages += self._opening()
+            messages += chat.believable(chat.greeting)
         questions = Questions(
             self._services, self._http, self._agent, chat, transcript[: found.kept]
         )
@@ -147,17 +147,14 @@ class _Reconciler:
         )
         return self._request(chat.state | {"messages": messages}, options)
 
-    def _opening(self) -> list[BaseMessage]:
-        """The thread's first messages. A graph that takes no instructions gets a system one."""
-        takes_system = not self._agent.takes_instructions and self._principal.may(
-            "runs", "instruct"
-        )
-        text = self._instructions() if takes_system else None
-        greeting = self._chat.believable(self._chat.greeting)
-        return [SystemMessage(text), *greeting] if text else greeting
-
     def _instructions(self) -> str | None:
-        return instructions_from(self._principal, self._chat.instructions)
+        """A graph gets them as a system message, which "" removes and None leaves alone."""
+        text = instructions_from(self._principal, self._chat.instructions)
+        if self._agent.takes_instructions:
+            return text
+        if self._principal.may("runs", "instruct"):
+            return text or ""
+        return None
 
     def _request(self, input: Any, options: RunOptions) -> RunRequest:
         chat = self._chat

@@ -20,6 +20,7 @@ from langchain_core.outputs import LLMResult
 from langgraph.constants import START, TAG_NOSTREAM
 from langgraph.types import Command, Interrupt
 
+from tailrace.agents.forecast import Forecaster
 from tailrace.events import (
     Event,
     InterruptRaised,
@@ -36,6 +37,7 @@ from tailrace.models import lane
 from tailrace.runs.log import Log, cut_short
 from tailrace.runs.recording.delegation import Delegation, Delegations
 from tailrace.runs.recording.model_call import ModelCall
+from tailrace.threads.edits import Edit
 from tailrace.threads.messages import Writes, calls_sent_in, usage_of
 from tailrace.threads.unwritten import Unwritten
 
@@ -49,6 +51,8 @@ class Recorder(lane.LaneHandler):
         self.messages: dict[str | None, BaseMessage] = {}  # this run's, by their ids in the log
         self.results: dict[str, ToolMessage] = {}  # of tools that have returned, by call id
         self.paused = False
+        self.forecaster = Forecaster()
+        self.edits: dict[str | None, Edit] = {}  # of the user's messages, by id
         self._log: Log | None = log
         self._loop = asyncio.get_running_loop()
         self._loop_thread = get_ident()
