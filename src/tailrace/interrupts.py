@@ -107,13 +107,24 @@ def answers_from_history(
 def check_resume(pending: Sequence[Interrupt], resume: Any) -> None:
     """Check a `Command`'s own `resume`. LangGraph would drop a stray one, and report success."""
     ids = [interrupt.id for interrupt in pending]
-    is_by_id = isinstance(resume, dict) and all(map(_INTERRUPT_ID.fullmatch, resume))
+    is_by_id = _is_by_id(resume)
     if is_by_id and not (resume and resume.keys() <= set(ids)):
         raise Conflict(f"`command.resume` must name interrupts that are waiting: {ids}.")
     if not is_by_id and len(ids) > 1:
         raise InvalidRequest(
             f"Several interrupts are waiting. Answer them by id in `command.resume`: {ids}."
         )
+
+
+def repeats_answer(earlier: Any, resume: Any) -> bool:
+    """Whether two `resume` values for one checkpoint give some interrupt the same answer."""
+    if _is_by_id(earlier) and _is_by_id(resume):
+        return any(earlier[key] == resume[key] for key in earlier.keys() & resume.keys())
+    if _is_by_id(earlier):
+        return resume in earlier.values()
+    if _is_by_id(resume):
+        return earlier in resume.values()
+    return bool(earlier == resume)
 
 
 def allows_nothing(pending: Sequence[Interrupt], resume: Any) -> bool:
@@ -133,6 +144,10 @@ def was_denied(result: Json) -> bool:
     """Whether a tool's result, given as the fields of a ToolMessage, stands for a denial."""
     metadata = result.get("response_metadata") or {}
     return DENIAL in metadata or result["content"] == _FORMAT_1_DENIAL
+
+
+def _is_by_id(resume: Any) -> bool:
+    return isinstance(resume, dict) and all(map(_INTERRUPT_ID.fullmatch, resume))
 
 
 def _check_answer(kind: InterruptKind, answer: object) -> None:
