@@ -126,6 +126,7 @@ class Run(msgspec.Struct, kw_only=True):
     interrupts: list[Interrupt] = []  # what a waiting run waits for
     worker: str | None = None
     stop_requested: Stop | None = None
+    undone: bool = False  # it has ended, and its thread goes on as if it had never run
     superseded: bool = False  # a newer message waits behind it
     read_at: float | None = None  # when a reader on another server last showed itself
     delivered: bool = False  # a reader has had the last event

@@ -18,6 +18,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
     text,
 )
 
@@ -140,6 +141,7 @@ runs = Table(
     Column("kind", KindOfRun, nullable=False, server_default="new"),
     Column("assistant", AnyText, nullable=False, server_default=""),
     Column("principal", JSON, nullable=False, server_default="{}"),
+    Column("undone", Boolean, nullable=False, server_default=false()),
     Index("runs_in_order", "owner", "thread_id", "turn", "attempt", unique=True),
     Index("runs_by_age", "created_at"),
     Index("runs_by_owner", "owner", "created_at"),
@@ -222,6 +224,14 @@ side_effects = Table(
     *_thread_key(),
     Column("call", AnyText, primary_key=True),
     Column("result", LargeBinary),
+)
+
+savepoints = Table(
+    "savepoints",
+    metadata,
+    *_thread_key(),
+    Column("run_id", Text, primary_key=True),
+    Column("data", LargeBinary, nullable=False),
 )
 
 mirrors = Table(

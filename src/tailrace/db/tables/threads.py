@@ -48,6 +48,7 @@ _CONVERSATION = (
     schema.blobs,
     schema.list_edits,
     schema.side_effects,
+    schema.savepoints,
 )
 
 
