@@ -67,6 +67,7 @@ def compare(sim):
     with asyncio.Runner() as runner, pytest.MonkeyPatch.context() as patch:
         runner.run((relay := Relay(sim)).start())
         filtered = StreamFilter.stream
+        patch.setattr(StreamFilter, "offer", lambda *_: False)  # it would get ahead of the cuts
         patch.setattr(StreamFilter, "stream", lambda it, chunks: filtered(it, relay.cut(chunks)))
 
         @cache

@@ -16,7 +16,7 @@ from tailrace.events import TextDelta
 from tailrace.models import lane
 from tailrace.models.lane import pool
 from tailrace.proxies import proxy_for
-from tailrace.testing import Fault, Reply, script
+from tailrace.testing import Call, Fault, Reply, script
 from tests.support.models import MODELS, WantsEveryToken, call_in_a_run, chat_openai, httpx
 from tests.support.server import new_id
 
@@ -272,6 +272,26 @@ async def test_the_sdk_retries_as_often_as_asked(sim, name, sync):
 
     assert_answered_on_the_lane(called, pooled=True)
     assert len(sim.seen(marker)) == 4
+
+
+@pytest.mark.parametrize("name", MODELS)
+@both_ways
+async def test_a_paced_reply_is_heard_in_order(sim, name, sync):
+    """Each chunk then reaches the filter as it arrives, and not out of a buffer."""
+    calls = [Call("look", query="one two"), Call("look", query="three four")]
+    question = script(Reply(ANSWER, reasoning="Let me see.", calls=calls, pace=0.002))
+    model = MODELS[name](sim.url).bind_tools(
+        [{"name": "look", "description": "", "parameters": {}}]
+    )
+
+    def heard(called):
+        return [(type(event), event.text) for event in called.events if hasattr(event, "text")]
+
+    slow = await call_in_a_run(model, question, WantsEveryToken(), sync=sync)
+    fast = await call_in_a_run(model, question, sync=sync)
+
+    assert heard(fast) == heard(slow)
+    assert [call["args"] for call in fast.result.tool_calls] == [call.arguments for call in calls]
 
 
 @needs_chunk_timeouts

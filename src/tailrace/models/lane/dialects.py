@@ -167,6 +167,8 @@ _ARGUMENTS: Path = (*_DELTA, "tool_calls", 0, "function", "arguments")
 
 def chat_completions(data: bytes) -> tuple[Slot, str] | None:
     delta = _decode_chat(data).choices[0].delta
+    if delta.content and not (delta.reasoning or delta.reasoning_content or delta.tool_calls):
+        return _CONTENT, delta.content
     found: list[tuple[Slot, str]] = []
     if delta.content:
         found.append((_CONTENT, delta.content))

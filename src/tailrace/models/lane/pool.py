@@ -49,6 +49,7 @@ T = TypeVar("T")
 FilterFor = Callable[[Any], StreamFilter | None]  # it is given the response
 # A session belongs to one event loop, and a node may run a loop of its own.
 _sessions: dict[object, tuple[aiohttp.ClientSession, AsyncGenerator[None]]] = {}
+_offers: dict[aiohttp.StreamReader, Callable[[bytes], bool]] = {}
 _starting = threading.Lock()
 
 
@@ -135,9 +136,10 @@ class _Body:
                     async for chunk in chunks:
                         yield chunk
                     return
-                async with aclosing(self.stream_filter.stream(chunks)) as frames:
-                    async for chunk in frames:
-                        yield chunk
+                with _Tapped.offering(reply.content, self.stream_filter.offer):
+                    async with aclosing(self.stream_filter.stream(chunks)) as frames:
+                        async for chunk in frames:
+                            yield chunk
         finally:
             reply.release()  # Groq's SDK would let a stopped answer run on
 
@@ -158,6 +160,33 @@ class _Body:
 
     def close(self) -> None:
         _background_loop().call_soon_threadsafe(self._reply.release)
+
+
+class _Tapped(aiohttp.StreamReader):
+    """A body that offers each chunk to a function before it buffers it, and wakes its reader.
+
+    aiohttp makes its readers itself, so one is given this class afterwards. It can have no fields.
+    """
+
+    __slots__ = ()
+
+    def feed_data(self, data: bytes, size: int = 0) -> bool:
+        if _offers[self](data):
+            return False
+        return super().feed_data(data)
+
+    @staticmethod
+    @contextmanager
+    def offering(reader: aiohttp.StreamReader, offer: Callable[[bytes], bool]) -> Iterator[None]:
+        if reader.is_eof():
+            yield
+            return
+        _offers[reader], reader.__class__ = offer, _Tapped
+        try:
+            yield
+        finally:
+            reader.__class__ = aiohttp.StreamReader
+            del _offers[reader]
 
 
 @cache

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing
+from itertools import chain
 from typing import Protocol
 
 import msgspec
@@ -40,6 +41,19 @@ class StreamFilter:
         self._held: list[str] = []
         self._held_at_heartbeat = 0
         self._owes_heartbeat = False
+        self._is_waiting = False  # for the next chunk, with the SDK done with all before it
+        self._begun: tuple[int, Iterator[bytes]] | None = None  # an offered chunk's size and frames
+
+    def offer(self, chunk: bytes) -> bool:
+        """Take a chunk as it arrives, without waking a task. False if it must still be read."""
+        if not self._is_waiting or self._listener.abandoned:
+            self._is_waiting = False
+            return False
+        frames = self._feed(chunk)
+        for first in frames:
+            self._begun, self._is_waiting = (len(chunk), chain([first], frames)), False
+            return False
+        return True
 
     def sync(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         for chunk in chunks:
@@ -64,8 +78,13 @@ class StreamFilter:
 
     async def _filtered(self, chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
         async for chunk in chunks:
-            for data in self._feed(chunk):
+            self._is_waiting = False
+            size, begun = self._begun or (0, ())
+            self._begun = None
+            for data in chain(begun, self._feed(chunk[size:])):
                 yield data
+            self._is_waiting = True
+        self._is_waiting = False
         yield self._rest()
 
     def _feed(self, chunk: bytes) -> Iterator[bytes]:

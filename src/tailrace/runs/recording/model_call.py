@@ -69,7 +69,12 @@ class ModelCall:
         if kind == "arguments" and not self._call[0]:
             return  # of a tool that the provider runs itself
         self._heard[kind] += len(text)
-        self._say(kind, text)
+        if kind == "text" and self.text_deltas and self._emit:  # nearly every token
+            delta = TextDelta(self.message_id, text)
+            self.text_deltas.append(delta)
+            self._emit(delta)
+        else:
+            self._say(kind, text)
 
     def take_chunk(self, chunk: AIMessageChunk) -> None:
         self.active = True
