@@ -7,8 +7,8 @@ from typing import Any, Literal, TypedDict
 
 import msgspec
 from langchain_core.messages import ToolCall, ToolMessage
-from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
+from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.runtime import Runtime
 from langgraph.types import interrupt
@@ -32,10 +32,10 @@ class ToolTask(TypedDict):
     approval: bool  # as of when the call was made: a denial must hold if the setting is gone
 
 
-async def call_tool(state: ToolTask, config: RunnableConfig, runtime: Runtime[RunContext]) -> Json:
+async def call_tool(state: ToolTask, runtime: Runtime[RunContext]) -> Json:
     runtime.context.question = state["question"]
     # A task keeps its id when its step is run again. A provider's call ids alone may repeat.
-    task_id = config["metadata"]["langgraph_checkpoint_ns"].rpartition(":")[2]
+    task_id = get_config()["metadata"]["langgraph_checkpoint_ns"].rpartition(":")[2]
     asked = state["tool_call"]
     entry = f"{task_id} {asked['id']}"
     return {"messages": [await _result_of(asked, runtime.context, entry, state["approval"])]}
