@@ -104,6 +104,12 @@ class Database:
         self._start_committing()
         return await result
 
+    async def write_alone(self, query: Callable[[Connection], T]) -> T:
+        """Commit a query from any event loop, even while the server's own is blocked."""
+        loop = asyncio.get_running_loop()
+        result: T = await loop.run_in_executor(self._writer, self._run, query, Access.WRITE)
+        return result
+
     def write_soon(self, query: Query) -> None:
         """Add a query to the next commit, without waiting for it. A failure is ignored."""
         self._waiting.append((query, None))

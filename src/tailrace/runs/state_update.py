@@ -196,7 +196,8 @@ class _Change:
         ending = outcome.COMPLETED
         if last and last.status == "waiting" and not forks:
             # The paused turn goes on from here, with what it was started with.
-            run.turn, run.attempt, run.resumed_from = last.turn, last.attempt + 1, last.id
+            run.turn, run.resumed_from = last.turn, last.id
+            run.attempt = turns.next_attempt(connection, thread, last.turn)
             run.options = {"agent": last.options.get("agent", {})}
             run.brought_secrets = last.brought_secrets
             if self.after.next or self.state.namespace:

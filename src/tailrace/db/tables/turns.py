@@ -8,6 +8,7 @@ from uuid import uuid4
 from langchain_core.messages import BaseMessage
 from sqlalchemy import Connection, bindparam, delete, func, select, update
 
+from tailrace.db import schema
 from tailrace.db.checkpoints.compression import decompress
 from tailrace.db.checkpoints.packer import Packer
 from tailrace.db.checkpoints.unpacker import Unpacker
@@ -25,6 +26,11 @@ UPDATE = Prepared(update(turns).where(_ONE))
 REMOVE = Prepared(delete(turns).where(_ONE))
 _FIND = Prepared(select(turns).where(_ONE))
 _LAST_NUMBER = Prepared(select(func.max(turns.c.number)).where(in_thread(turns)))
+_LAST_ATTEMPT = Prepared(
+    select(func.max(schema.runs.c.attempt)).where(
+        in_thread(schema.runs), schema.runs.c.turn == bindparam("of_number")
+    )
+)
 _SHOWN = Prepared(select(turns).where(in_thread(turns), ~turns.c.hidden).order_by(turns.c.number))
 
 
@@ -74,6 +80,11 @@ def next_number(connection: Connection, thread: ThreadKey) -> int:
     """The next turn's number. A withdrawn run has no turn, and an imported turn has no run."""
     taken = runs.last_turn(connection, thread) or _LAST_NUMBER.scalar(connection, thread.where())
     return (taken or 0) + 1
+
+
+def next_attempt(connection: Connection, thread: ThreadKey, number: int) -> int:
+    """The number of a turn's next run. One that was undone has kept its own."""
+    return (_LAST_ATTEMPT.scalar(connection, thread.where(of_number=number)) or 0) + 1
 
 
 def add_conversation(connection: Connection, thread: Thread, transcript: Sequence[Turn]) -> bool:
