@@ -1,29 +1,32 @@
 """What admission makes of a request, given the run before it."""
 
 import asyncio
+import time
 
 import pytest
 from langchain_core.messages import HumanMessage
 from langgraph.types import Command
 
 from tailrace.access.principal import LOCAL, Principal
-from tailrace.agents.agent import Secrets
+from tailrace.agents.agent import AgentOptions, Secrets
 from tailrace.db import open_file
 from tailrace.db.tables import runs
 from tailrace.errors import Conflict, InvalidRequest
-from tailrace.runs.admission import Admission
+from tailrace.runs.admission import REPLAY_SECONDS, Admission
 from tailrace.runs.request import FROM_THE_START, RunOptions, RunRequest
 from tests.support.server import new_id
 
-ENDED = {"worker": None, "finished_at": 1.0}
+ENDED = {"worker": None}
 STATES = {
     "live": {},
     "stopping": {"stop_requested": "keep"},
     "seen": ENDED | {"status": "completed", "delivered": True},
     "missed": ENDED | {"status": "completed"},
+    "missed long ago": ENDED | {"status": "completed", "finished_at": time.time() - REPLAY_SECONDS},
     "expired": ENDED | {"status": "completed", "log_kept": False},
     "waiting": ENDED | {"status": "waiting", "delivered": True},
     "failed": ENDED | {"status": "failed", "delivered": True},
+    "undone": ENDED | {"status": "stopped", "undone": True},
     "stopped": ENDED | {"status": "stopped", "delivered": True},
 }
 SAME, OTHER = {}, {"text": "Other"}
@@ -33,6 +36,30 @@ FORK = {"options": RunOptions(fork_from=FROM_THE_START)}
 NO_THREAD = {"thread_id": None, "options": RunOptions(stateless=True)}
 OVERRIDE = {"secrets": Secrets(environment={"REGION": "eu"})}
 API_KEY = {"secrets": Secrets(keys={"openai": "sk"})}
+OTHER_OVERRIDE = {"secrets": Secrets(environment={"REGION": "us"})}
+BACKGROUND = {"options": RunOptions(background=True)}
+OTHER_MODE = {"options": RunOptions(capture=("values",), on_disconnect="cancel", view={"a": 1})}
+WITH_STATE = {"resent": "Hi", "input": {"messages": [], "topic": "tides"}}
+OTHER_STATE = {"resent": "Hi", "input": {"messages": [], "topic": "waves"}}
+ASKED = {
+    "mode": "deep",
+    "reasoning_effort": "high",
+    "verbosity": "low",
+    "draft_skills": True,
+    "instructions": "Be brief.",
+    "client_tools": [{"name": "locate"}],
+    "config": {"configurable": {"tone": "dry"}},
+    "context": {"tone": "dry"},
+}
+ANOTHER_REQUEST = [
+    *({"options": RunOptions(agent=AgentOptions(**{name: ASKED[name]}))} for name in ASKED),
+    {"options": RunOptions(user="bob")},
+    {"options": RunOptions(interrupt_before=["tools"])},
+    {"options": RunOptions(shown_state=("messages",))},
+    {"checkpoint": "earlier"},
+    {"model": "another"},
+    OVERRIDE,
+]
 REPLAY = "replay"
 
 # The first request, what became of it, the second request, and its run's kind, turn, attempt and
@@ -51,9 +78,23 @@ TABLE = [
     (SAME, "failed", SAME, ("retry", 1, 2, "running")),
     (SAME, "stopped", SAME, ("retry", 1, 2, "running")),
     (SAME, "stopping", SAME, ("retry", 1, 2, "queued")),
-    (SAME, "failed", {"model": "another"}, ("new", 2, 1, "running")),
+    (SAME, "missed long ago", SAME, ("new", 2, 1, "running")),
+    (BACKGROUND, "missed", SAME, ("new", 2, 1, "running")),
+    (SAME, "live", OTHER_MODE, REPLAY),
+    (SAME, "failed", OTHER_MODE, ("retry", 1, 2, "running")),
+    (KEY, "seen", KEY | OTHER_MODE, REPLAY),
+    (KEY, "missed long ago", KEY, REPLAY),
+    *((SAME, "live", other, ("new", 2, 1, "queued")) for other in ANOTHER_REQUEST),
+    *((SAME, "missed", other, ("new", 2, 1, "running")) for other in ANOTHER_REQUEST),
+    *((SAME, "failed", other, ("new", 2, 1, "running")) for other in ANOTHER_REQUEST),
+    *((KEY, "seen", KEY | other, Conflict) for other in ANOTHER_REQUEST),
+    (WITH_STATE, "live", OTHER_STATE, ("new", 2, 1, "queued")),
+    (WITH_STATE, "failed", OTHER_STATE, ("retry", 1, 2, "running")),
+    (KEY | WITH_STATE, "failed", KEY | OTHER_STATE, Conflict),
+    (KEY, "waiting", KEY | ANSWER, Conflict),
     (SAME, "seen", {"agent": "another"}, Conflict),
     (KEY, "seen", KEY, REPLAY),
+    (KEY, "undone", KEY, ("new", 2, 1, "running")),
     (KEY, "failed", KEY, ("retry", 1, 2, "running")),
     (KEY, "failed", SAME, ("retry", 1, 2, "running")),
     (KEY, "failed", OTHER_KEY, ("new", 2, 1, "running")),
@@ -65,10 +106,14 @@ TABLE = [
     (FORK, "failed", FORK, ("retry", 1, 2, "running")),
     (OVERRIDE, "failed", SAME, InvalidRequest),
     (OVERRIDE, "failed", OVERRIDE, ("retry", 1, 2, "running")),
+    (OVERRIDE, "failed", OTHER_OVERRIDE, ("new", 2, 1, "running")),
+    (OVERRIDE, "live", SAME, ("new", 2, 1, "queued")),
     (API_KEY, "failed", SAME, ("retry", 1, 2, "running")),
     (API_KEY, "waiting", ANSWER, InvalidRequest),
     (NO_THREAD, "live", NO_THREAD, ("new", 0, 1, "running")),
     (NO_THREAD | KEY, "seen", NO_THREAD | KEY, REPLAY),
+    (NO_THREAD | KEY, "failed", NO_THREAD | KEY, ("retry", 0, 2, "running")),
+    (NO_THREAD | KEY, "stopped", NO_THREAD | KEY, ("retry", 0, 2, "running")),
     (NO_THREAD | KEY, "seen", NO_THREAD | KEY | OTHER, Conflict),
 ]
 
@@ -92,7 +137,7 @@ def test_a_second_request(database, first, state, second, expected):
     principal = Principal(owner=new_id(), role="owner")
     with database.transaction(write=True) as connection:
         earlier = admit(connection, principal, **first).run
-        runs.change(connection, earlier.id, **{"superseded": False} | STATES[state])
+        runs.change(connection, earlier.id, **{"finished_at": time.time()} | STATES[state])
 
         if isinstance(expected, type):
             with pytest.raises(expected):
@@ -106,6 +151,16 @@ def test_a_second_request(database, first, state, second, expected):
     else:
         assert (run.kind, run.turn, run.attempt, run.status) == expected
         assert run.origin == (earlier.id if run.kind == "retry" else run.id)
+
+
+def test_the_order_of_keys_makes_no_other_request(database):
+    principal = Principal(owner=new_id(), role="owner")
+    with database.transaction(write=True) as connection:
+        for context in {"a": 1, "b": 2}, {"b": 2, "a": 1}:
+            options = RunOptions(agent=AgentOptions(context=context))
+            admitted = admit(connection, principal, options=options)
+
+    assert not admitted.is_new
 
 
 @pytest.mark.parametrize(

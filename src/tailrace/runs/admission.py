@@ -4,11 +4,13 @@
 |---|---|---|
 | repeats a run | is its thread's last, and failed or was stopped | a `retry` |
 | repeats a run | is live, or has ended in any other way | that run, replayed |
+| answers at a checkpoint that had this answer already | | 409 |
 | names an earlier checkpoint | | a `fork` |
 | has a command or no input, on a thread with a run | | a `resume` |
 | is anything else | | a `new` run |
 
-A call without a thread takes the same path, as if on an empty thread that is never stored.
+A call without a thread takes the same path, as if on an empty thread that is never stored. With
+an `Idempotency-Key`, its input and checkpoints are kept for as long as its log.
 """
 
 import time
@@ -19,7 +21,9 @@ import msgspec
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from tailrace import interrupts
 from tailrace.db.checkpoints.packer import Packer
+from tailrace.db.checkpoints.unpacker import load_value
 from tailrace.db.checkpoints.values import encode
 from tailrace.db.outbox import Outbox, write_rows
 from tailrace.db.tables import checkpoints, files, runs, threads, turns
@@ -27,8 +31,9 @@ from tailrace.errors import Conflict, InvalidRequest, RateLimited, no_such_threa
 from tailrace.jsontext import contains, plain
 from tailrace.records import Run, RunKind, SecretName, Stop, Thread
 from tailrace.runs.identity import Identity
-from tailrace.runs.request import FROM_THE_START, RunRequest, messages_in, new_id
+from tailrace.runs.request import FROM_THE_START, RunOptions, RunRequest, messages_in, new_id
 
+REPLAY_SECONDS = 300  # after a run's end, in which a request without a key may still be its retry
 _STOPS: dict[str, Stop] = {"interrupt": "keep", "rollback": "rollback"}
 
 
@@ -85,8 +90,10 @@ class Admission:
         self._exclude_others = exclude_others
         self._decided: Admitted | None = None
         run_id = new_id()
-        self._identity = Identity.of(request, model)
+        self._identity = Identity(request, model)
         self._has_thread = not request.options.stateless
+        keeps_steps = not self._has_thread and request.idempotency_key is not None
+        self._options = replace(request.options, keeps_steps=keeps_steps, answers_at=None)
         self._messages = messages_in(request.input)
         self._draft = Run(
             id=run_id,
@@ -98,10 +105,10 @@ class Admission:
             principal=request.principal.as_stored(),
             protocol=request.protocol,
             model=model,
-            options=plain(msgspec.to_builtins(request.options)),
+            options=plain(msgspec.to_builtins(self._options)),
             metadata=plain(request.metadata),
             input=b"",
-            fingerprint=self._identity.fingerprint,
+            fingerprint=self._identity.fingerprint.as_stored(),
             idempotency_key=request.idempotency_key,
             brought_secrets=request.secrets.names,
             worker=worker,
@@ -121,7 +128,7 @@ class Admission:
         keyed = self._run_with_same_key(connection)
         if keyed:
             draft.thread_id = keyed.thread_id
-        is_empty = self._enter_thread(connection, draft)
+        is_empty = self._enter_thread(connection, draft) if self._has_thread else keyed is None
         last = None
         if not is_empty:
             last = runs.last(connection, draft.thread)
@@ -129,12 +136,12 @@ class Admission:
             keyed = self._run_with_same_key(connection)
 
         repeated = keyed
-        if repeated is None and last and self._repeats_by_content(last):
+        if repeated is None and last and self._repeats_by_content(connection, last):
             repeated = last
         if repeated is None:
             run = self._with_own_input(connection, draft, last, is_empty)
         elif last and last.id == repeated.id and self._is_unfinished(repeated):
-            run = self._retry(repeated)
+            run = self._retry(connection, repeated)
         else:
             return Admitted(repeated, is_new=False, seems_missed=not (keyed or repeated.live))
 
@@ -144,21 +151,35 @@ class Admission:
         return Admitted(run, is_new=True, on_new_thread=is_empty, ahead=ahead)
 
     def _run_with_same_key(self, connection: Connection) -> Run | None:
-        if self._identity.key is None:
+        key = self._request.idempotency_key
+        if key is None:
             return None
         if self._request.thread_id is None:
             self._exclude_others(connection)  # there is no thread yet whose lock would do that
-        keyed = runs.with_key(connection, self._draft.owner, self._identity.key)
-        if keyed:
-            self._identity.check_key(keyed, self._draft.thread)
+        keyed = runs.with_key(connection, self._draft.owner, key)
+        if keyed and not any(map(self._identity.may_use_key_of, runs.of_turn(connection, keyed))):
+            raise Conflict("This Idempotency-Key was used for a different request. Use a new key.")
         return keyed
 
-    def _repeats_by_content(self, last: Run) -> bool:
+    def _repeats_by_content(self, connection: Connection, last: Run) -> bool:
         """Whether the request is `last` again. Once its end was seen, the same words are new."""
-        if not self._identity.has_content_of(last):
+        identity = self._identity
+        if not identity.may_repeat(last):
             return False
-        was_missed = last.log_kept and not last.delivered
-        return last.live or was_missed or self._is_unfinished(last)
+        is_named = last.id == self._request.retries
+        is_unfinished = self._is_unfinished(last)
+        if not (last.live or is_unfinished):
+            return _was_cut_off(last) and (is_named or identity.is_that_of(last))
+        if is_named:
+            return True
+        # Until a turn is over, its message stands for the answers that went on with it too.
+        attempts = [last] if self._request.continues else runs.of_turn(connection, last)
+        if not is_unfinished:
+            return any(map(identity.is_that_of, attempts))
+        if not self._request.secrets.environment and any(map(identity.has_question_of, attempts)):
+            # A retry that forgot its overrides must not do the work again with the server's own.
+            self._require_secrets(last.brought_overrides)
+        return any(map(identity.takes_up, attempts))
 
     def _is_unfinished(self, run: Run) -> bool:
         stopping = run.live and (run.stop_requested is not None or self._is_stopping(run.id))
@@ -166,8 +187,6 @@ class Admission:
 
     def _enter_thread(self, connection: Connection, run: Run) -> bool:
         """Lock the thread, or create it. True if nothing can have happened in it yet."""
-        if not self._has_thread:
-            return True
         asked = next((str(m.text) for m in self._messages if m.type == "human"), "")
         title = threads.title_for(asked)
         metadata = self._request.thread_metadata
@@ -202,11 +221,13 @@ class Admission:
             run.kind = RunKind.FORK
         elif request.options.fork_from is not None:
             run.options = run.options | {"fork_from": None}
+        if request.answer is not None:
+            self._place_answer(connection, run)
 
         if last and request.continues and run.kind is not RunKind.FORK:
-            return self._resume(run, last)
+            return self._resume(connection, run, last)
         if not self._has_thread:
-            run.turn = 0  # a conversation may still begin under its thread id
+            run.turn = runs.NO_TURN  # a conversation may still begin under its thread id
         elif not is_empty:
             run.turn = turns.next_number(connection, run.thread)
         return run
@@ -220,29 +241,43 @@ class Admission:
             return True
         return fork_from != checkpoints.latest_id(connection, run.thread)
 
-    def _resume(self, run: Run, last: Run) -> Run:
+    def _place_answer(self, connection: Connection, run: Run) -> None:
+        """Record which checkpoint the run answers. A fork may not repeat an answer given there."""
+        at = self._request.checkpoint or checkpoints.latest_id(connection, run.thread)
+        if at and run.kind is RunKind.FORK:
+            for earlier in runs.that_answered(connection, run.thread, at):
+                given = load_value(connection, run.thread, earlier.input).resume
+                if interrupts.repeats_answer(given, self._request.answer):
+                    raise Conflict(
+                        "This checkpoint has had this answer already. To ask its question again, "
+                        "start a run from the checkpoint before it."
+                    )
+        run.options = run.options | {"answers_at": at}
+
+    def _resume(self, connection: Connection, run: Run, last: Run) -> Run:
         self._require_secrets(last.brought_secrets)
         run.kind = RunKind.RESUME
         run.turn = last.turn
-        run.attempt = last.attempt + 1
+        run.attempt = turns.next_attempt(connection, last.thread, last.turn)
         run.resumed_from = last.id
-        # Sending the turn's message again is still a retry of this turn.
-        run.fingerprint = last.fingerprint
+        # Sending the turn's message again under its key is still a retry of this turn.
         run.idempotency_key = run.idempotency_key or last.idempotency_key
         return run
 
-    def _retry(self, earlier: Run) -> Run:
+    def _retry(self, connection: Connection, earlier: Run) -> Run:
         # Another key may mend a failure. Other variables would change a turn half way through.
         self._require_secrets(earlier.brought_overrides)
         draft = self._draft
         return replace(
             next_attempt(earlier, RunKind.RETRY, self._worker),
             id=draft.id,
+            attempt=turns.next_attempt(connection, earlier.thread, earlier.turn),
             principal=draft.principal,
             protocol=draft.protocol,
             metadata=draft.metadata,
             model=draft.model,
             options=draft.options | {"fork_from": earlier.options.get("fork_from")},
+            fingerprint=draft.fingerprint,
             idempotency_key=draft.idempotency_key or earlier.idempotency_key,
             brought_secrets=draft.brought_secrets,
         )
@@ -274,7 +309,7 @@ class Admission:
         return ahead
 
     def _store(self, connection: Connection, run: Run) -> None:
-        if not self._has_thread:
+        if not self._options.has_checkpoints:
             runs.add(connection, run)
             return
         request, outbox = self._request, Outbox()
@@ -282,8 +317,16 @@ class Admission:
         packer.pack_once(self._messages)
         if not run.kind.repeats_input:
             run.input = encode(packer.pack(request.input))
-        turn = {"number": run.turn, "hidden": False, "started_at": run.created_at}
+        turn = {"number": run.turn, "hidden": not self._has_thread, "started_at": run.created_at}
         outbox.add(turns.ADD, run.thread.columns | turn | turns.contents(packer, self._messages))
         write_rows(connection, outbox.peek()[0])
         runs.add(connection, run)
-        files.add_to_turn(connection, run.thread, run.turn, request.files, request.file_quota)
+        if self._has_thread:
+            files.add_to_turn(connection, run.thread, run.turn, request.files, request.file_quota)
+
+
+def _was_cut_off(finished: Run) -> bool:
+    """Whether the run has just ended, and the reader that it started with never saw that."""
+    if finished.delivered or not finished.log_kept or RunOptions.of(finished).background:
+        return False
+    return time.time() - (finished.finished_at or 0) < REPLAY_SECONDS

@@ -1,57 +1,136 @@
-"""Decides whether two requests are the same request, so that a retry is never a second turn."""
+"""Decides whether two requests are the same request, so that a retry is never a second turn.
 
-from dataclasses import dataclass
+A fingerprint covers all that can change the answer. It leaves out how the answer is shown and
+delivered, and the providers' keys, since another key may mend a failure.
+"""
+
 from hashlib import sha256
+from typing import Any, NamedTuple
 
+import msgspec
 from langchain_core.messages import LC_AUTO_PREFIX
+from msgspec.structs import replace
 
-from tailrace.errors import Conflict
-from tailrace.jsontext import dumps, plain
-from tailrace.records import Run, ThreadKey
-from tailrace.runs.request import RunRequest, messages_in
+from tailrace.jsontext import Json, dumps, plain
+from tailrace.records import Run
+from tailrace.runs.request import RunOptions, RunRequest, messages_in
+
+_FORMAT_1_BYTES = 16
+_canonical = msgspec.json.Encoder(order="sorted").encode
 
 
-@dataclass(frozen=True)
-class Identity:
-    fingerprint: bytes  # a digest of what was asked
-    key: str | None  # the client's Idempotency-Key
-    by_content: bool  # whether an equal fingerprint is enough, with no key
-    retries: str | None  # a run that the request names as its earlier attempt
-    continues: bool  # it goes on with a turn, and so is stored with that turn's fingerprint
+class Fingerprint(NamedTuple):
+    """A request's digests. Two parts stand alone, because a retry may differ in them by mistake."""
+
+    question: bytes  # of all the rest
+    overrides: bytes
+    state: bytes  # what a client sends beside a conversation that it resends
 
     @staticmethod
-    def of(request: RunRequest, model: str | None) -> "Identity":
-        return Identity(
-            _fingerprint(request, model),
-            request.idempotency_key,
-            by_content=request.same_content_is_retry
-            and not (request.continues or request.checkpoint),
-            retries=request.retries,
-            continues=request.continues,
+    def of(run: Run) -> "Fingerprint":
+        stored = run.fingerprint
+        return Fingerprint(stored[:16], stored[16:24], stored[24:])
+
+    def as_stored(self) -> bytes:
+        return b"".join(self)
+
+
+class Identity:
+    def __init__(self, request: RunRequest, model: str | None) -> None:
+        self._request = request
+        self._model = model
+        self._content = _content(request)  # now, before its messages are given ids
+        question = _digest(self._question(), 16)
+        self.fingerprint = Fingerprint(
+            question,
+            overrides=_digest([question, plain(request.secrets.environment)], 8),
+            state=_digest(plain(_resent_state(request)), 8),
         )
 
-    def check_key(self, keyed: Run, thread: ThreadKey) -> None:
-        """Refuse a key that the run `keyed` took for a different request."""
-        goes_on = self.continues and keyed.thread == thread
-        if keyed.fingerprint != self.fingerprint and not goes_on:
-            raise Conflict("This Idempotency-Key was used for a different request. Use a new key.")
+    def is_that_of(self, run: Run) -> bool:
+        """Whether this is the request that started the run."""
+        if _is_format_1(run):
+            return run.fingerprint in self._format_1_fingerprints(run)
+        return Fingerprint.of(run) == self.fingerprint
 
-    def has_content_of(self, run: Run) -> bool:
-        """Whether the request asks what this run was asked, with nothing to say otherwise."""
-        if not self.by_content:
+    def may_use_key_of(self, run: Run) -> bool:
+        """Whether the request may have this run's `Idempotency-Key`."""
+        # Format 1 gave a resume the fingerprint of its turn's message.
+        goes_on = self._request.continues and self._request.thread_id == run.thread_id
+        return self.is_that_of(run) or (goes_on and _is_format_1(run))
+
+    def may_repeat(self, run: Run) -> bool:
+        """Whether equal content would make the request a retry of this run, whatever its key."""
+        request = self._request
+        if request.idempotency_key and run.idempotency_key:  # two keys say that these are two turns
             return False
-        if self.key and run.idempotency_key:  # two keys say that these are two turns
-            return False
-        return run.fingerprint == self.fingerprint or run.id == self.retries
+        # Only its checkpoint says which question an answer is for.
+        is_placed = request.checkpoint is not None or not request.continues
+        return request.same_content_is_retry and is_placed
+
+    def takes_up(self, unfinished: Run) -> bool:
+        """Whether the request asks for this run's work again, though its state may differ.
+
+        A client sends back the state that the unfinished run showed it.
+        """
+        is_equal = Fingerprint.of(unfinished)[:2] == self.fingerprint[:2]
+        return is_equal or self.is_that_of(unfinished)
+
+    def has_question_of(self, run: Run) -> bool:
+        return Fingerprint.of(run).question == self.fingerprint.question
+
+    def _question(self) -> Json:
+        request, options = self._request, self._request.options
+        question = {
+            "owner": request.principal.owner,
+            "user": plain(options.user),
+            "sees_whole_state": options.shown_state is None,
+            "agent": request.agent,
+            "thread": [request.thread_id, options.stateless, request.checkpoint],
+            "content": self._content,
+            "model": self._model,
+            "options": plain(msgspec.to_builtins(replace(options.agent, model=None))),
+            "breakpoints": [options.interrupt_before, options.interrupt_after],
+        }
+        if options.stateless and request.resent is not None:
+            # With no thread, the results of the client's own tools come as a new request.
+            results = [m.content for m in request.new_messages if m.type == "tool"]
+            question["results"] = plain(results)
+        return question
+
+    def _format_1_fingerprints(self, run: Run) -> list[bytes]:
+        """What format 1 would have stored for this request, in its own mode and in the run's."""
+        request, earlier = self._request, RunOptions.of(run)
+        captures = [request.options.capture]
+        if earlier.has_checkpoints:  # without them, a log cannot be shown in another mode
+            captures.append(earlier.capture)
+        what = [request.agent, request.thread_id, self._content]
+        hows = ([self._model, request.options.agent.mode, capture] for capture in captures)
+        return [sha256(dumps([*what, how])).digest()[:_FORMAT_1_BYTES] for how in hows]
 
 
-def _fingerprint(request: RunRequest, model: str | None) -> bytes:
-    """Digest a request, without the ids that LangChain made up for its messages."""
-    content = request.input if request.resent is None else request.resent
-    asked = plain(content)
-    if messages_in(content):
-        for message in asked["messages"]:
+def _is_format_1(run: Run) -> bool:
+    return len(run.fingerprint) == _FORMAT_1_BYTES
+
+
+def _content(request: RunRequest) -> Any:
+    """What the client sent, without the ids that LangChain made up for its messages."""
+    sent = request.input
+    if request.resent is not None and not request.continues:
+        sent = request.resent
+    content = plain(sent)
+    if messages_in(sent):
+        for message in content["messages"]:
             if isinstance(message, dict) and str(message.get("id")).startswith(LC_AUTO_PREFIX):
                 message["id"] = None
-    how = [model, request.options.agent.mode, request.options.capture]
-    return sha256(dumps([request.agent, request.thread_id, asked, how])).digest()[:16]
+    return content
+
+
+def _resent_state(request: RunRequest) -> Json:
+    if request.resent is None or request.continues:
+        return {}
+    return {key: value for key, value in request.input.items() if key != "messages"}
+
+
+def _digest(value: object, size: int) -> bytes:
+    return sha256(_canonical(value)).digest()[:size]

@@ -40,6 +40,7 @@ class RunOptions(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
     stateless: bool = False  # no history is read, and no conversation is left behind
     keeps_steps: bool = False  # though stateless, it keeps checkpoints for as long as its log
     fork_from: str | None = None  # a checkpoint's id, or FROM_THE_START
+    answers_at: str | None = None  # the checkpoint whose interrupts the run's input answers
     interrupt_before: list[str] | Literal["*"] | None = None
     interrupt_after: list[str] | Literal["*"] | None = None
     shown_state: tuple[str, ...] | None = None  # the only keys of the state that may be logged
@@ -94,6 +95,11 @@ class RunRequest:
     @property
     def continues(self) -> bool:
         return self.input is None or isinstance(self.input, Command)
+
+    @property
+    def answer(self) -> Any:
+        """What it answers an interrupt with, or None."""
+        return self.input.resume if isinstance(self.input, Command) else None
 
     def as_viewed(self, run: Run) -> Run:
         """The run with this request's view: a retry may read one that was started with another."""

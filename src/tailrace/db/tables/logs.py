@@ -12,11 +12,13 @@ from tailrace.db.checkpoints.compression import compress, decompress
 from tailrace.db.checkpoints.unpacker import Unpacker
 from tailrace.db.checkpoints.values import decode_packed
 from tailrace.db.prepared import Prepared
-from tailrace.db.schema import log_pages, runs
-from tailrace.db.statements import insert_if_absent
+from tailrace.db.schema import log_pages, run_labels, runs
+from tailrace.db.statements import in_thread, insert_if_absent
+from tailrace.db.tables import threads
+from tailrace.db.tables.runs import NO_TURN
 from tailrace.events import Detail, Event, TextDelta
 from tailrace.jsontext import plain
-from tailrace.records import Run
+from tailrace.records import Run, ThreadKey
 
 EVENTS_PER_PAGE = 1000
 EXPIRIES_PER_COMMIT = 200
@@ -36,6 +38,15 @@ _AFTER = (
     .order_by(log_pages.c.stop)
 )
 _SOME_AFTER = _AFTER.limit(8)
+_FORGOTTEN: dict[str, Any] = {
+    "options": {"stateless": True},
+    "metadata": {},
+    "input": b"",
+    "fingerprint": b"",
+    "idempotency_key": None,
+    "error_message": "",
+    "interrupts": [],
+}
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Event | _TextDeltas]).decode
 
@@ -79,7 +90,23 @@ def expire(connection: Connection, ended_before: float) -> bool:
     if run_ids := list(connection.scalars(old.limit(EXPIRIES_PER_COMMIT))):
         connection.execute(update(runs).where(runs.c.id.in_(run_ids)).values(log_kept=False))
         connection.execute(delete(log_pages).where(log_pages.c.run_id.in_(run_ids)))
+        _forget_stateless(connection, run_ids)
     return bool(run_ids)
+
+
+def _forget_stateless(connection: Connection, run_ids: list[str]) -> None:
+    """Keep only the usage of those runs that have no thread by which they could be deleted."""
+    stateless = runs.c.id.in_(run_ids), runs.c.turn == NO_TURN
+    keyed = select(runs.c.owner, runs.c.thread_id).where(
+        *stateless, runs.c.idempotency_key.is_not(None)
+    )
+    for thread in map(ThreadKey._make, connection.execute(keyed.distinct()).all()):
+        retry = select(runs.c.id).where(in_thread(runs), runs.c.log_kept).limit(1)
+        if not (connection.scalar(retry, thread.where()) or threads.find(connection, thread)):
+            threads.forget(connection, thread)
+    ids = select(runs.c.id).where(*stateless)
+    connection.execute(delete(run_labels).where(run_labels.c.run_id.in_(ids)))
+    connection.execute(update(runs).where(*stateless).values(_FORGOTTEN))
 
 
 def _encoded(events: Sequence[Event]) -> bytes:

@@ -16,6 +16,7 @@ from tailrace.jsontext import Json, dumps
 from tailrace.records import Filter, Run, RunKind, Status, Stop, ThreadKey
 
 NOBODY = ""  # the worker of a run that waits for any server to take it
+NO_TURN = 0  # the turn of a stateless run
 LABEL_LENGTH = 256
 
 
@@ -41,7 +42,7 @@ _ITS_TURN = select(turns.c.number).where(
     turns.c.number == runs.c.turn,
 )
 # A run that was withdrawn or rolled back has left nothing in its thread but its turn's number.
-STANDS = (runs.c.status != "stopped") | _ITS_TURN.correlate(runs).exists()
+STANDS = ~runs.c.undone & ((runs.c.status != "stopped") | _ITS_TURN.correlate(runs).exists())
 _NEWEST_STANDING = _OF_THREAD.where(STANDS).order_by(*_NEWEST_FIRST).limit(1)
 _ROLLED_BACK = (runs.c.status == "stopped") & runs.c.stop_requested.is_not_distinct_from("rollback")
 _LAST = Prepared(_NEWEST_STANDING)
@@ -50,8 +51,11 @@ _IS_EARLIER = tuple_(runs.c.turn, runs.c.attempt) < tuple_(
     bindparam("of_turn"), bindparam("of_attempt")
 )
 _PREVIOUS = Prepared(_NEWEST_STANDING.where(_IS_EARLIER))
+_OF_TURN = Prepared(_OF_THREAD.where(runs.c.turn == bindparam("of_turn"), ~runs.c.undone))
 _HAS_KEY = runs.c.owner == bindparam("of_owner"), runs.c.idempotency_key == bindparam("key")
-_WITH_KEY = Prepared(select(runs).where(*_HAS_KEY).order_by(*_NEWEST_FIRST).limit(1))
+_WITH_KEY = Prepared(
+    select(runs).where(*_HAS_KEY, ~runs.c.undone).order_by(*_NEWEST_FIRST).limit(1)
+)
 _IS_LIVE = runs.c.worker.is_not(None)
 _LIVE = Prepared(_OF_THREAD.where(_IS_LIVE).order_by(runs.c.turn, runs.c.attempt))
 _BUSY_WORKERS = Prepared(select(runs.c.worker).where(_IS_LIVE).distinct())
@@ -91,6 +95,20 @@ def last_turn(connection: Connection, thread: ThreadKey) -> int:
 
 def previous(connection: Connection, run: Run) -> Run | None:
     return _first(connection, _PREVIOUS, run.thread.where(of_turn=run.turn, of_attempt=run.attempt))
+
+
+def of_turn(connection: Connection, run: Run) -> list[Run]:
+    """The attempts that stand at the turn whose latest is this run."""
+    if run.attempt == 1:
+        return [run]
+    return [_run(row) for row in _OF_TURN.rows(connection, run.thread.where(of_turn=run.turn))]
+
+
+def that_answered(connection: Connection, thread: ThreadKey, checkpoint_id: str) -> list[Run]:
+    """The runs that brought an answer to this checkpoint's interrupts, and were not undone."""
+    may_answer = (runs.c.kind == RunKind.RESUME) | (runs.c.kind == RunKind.FORK)
+    rows = connection.execute(_OF_THREAD.where(may_answer, STANDS, ~_ROLLED_BACK), thread.where())
+    return [_run(row) for row in rows if row.options.get("answers_at") == checkpoint_id]
 
 
 def live(connection: Connection, thread: ThreadKey) -> list[Run]:
