@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from tailrace.agents.registry import check_declarations
 from tailrace.cli import app
 from tailrace.config import load_config
 from tailrace.config.file import PROVIDER_NAMES, RESERVED_NAMES
@@ -24,7 +25,7 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def load(text):
     Path("tailrace.toml").write_bytes(text.encode())
     config = load_config(None)
-    config.check_references(config.agents)
+    check_declarations(config, {})
     return config
 
 
@@ -35,7 +36,7 @@ def load(text):
         ("[agents.a]\nsub-agents = []", "agents.a.sub-agents", "Did you mean `sub_agents`?"),
         ('[agents.a]\ntools = "web"', "agents.a.tools", "must be a list"),
         ('[agents.a]\ntools = ["webb"]', "agents.a.tools", "Did you mean `web`?"),
-        ('[agents.a]\nsub_agents = ["b"]', "agents.a.sub_agents", "Use one of: agent, a"),
+        ('[agents.a]\nsub_agents = ["b"]', "agents.a.sub_agents", "Use one of: a"),
         ('[agents.a]\nmodel = "sonnet"', "agents.a.model", '"provider:name"'),
         ("[agents.a]\nmax_steps = 0", "agents.a.max_steps", "greater than 0"),
         ('[agents.a]\nskills = ["skills/a"]', "agents.a.skills", "tailrace skill add"),
@@ -87,14 +88,6 @@ def test_variables_come_from_the_environment_before_dot_env(monkeypatch):
         "a"
     ]
     assert agent.description == agent.environment["K"].text == "${SECOND} 2 3 ${FIRST} {{x}} $5"
-
-
-def test_the_web_researcher_is_the_default_until_the_file_says_otherwise():
-    assert load_config(None).agents["agent"].tools == ["web"]
-    config = load("[agents.a]")
-    assert (config.default_agent, config.agents["agent"].tools) == ("agent", ["web"])
-    assert load("[agents.agent]").agents["agent"].tools == []
-    assert load('default_agent = "a"\n[agents.a]').default_agent == "a"
 
 
 def test_the_file_knows_every_provider_and_route(server):

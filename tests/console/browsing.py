@@ -7,6 +7,10 @@ from playwright.sync_api import expect
 from tests.support.programs import require
 
 CONFIG = """
+[agents.agent]
+description = "Researches questions on the web."
+tools = ["web"]
+
 [agents.support]
 description = "Answers questions about orders."
 instructions = "Be brief, and never guess an order's state."

@@ -20,7 +20,7 @@ OVER_HALF = 12_000
 def start(serve_for_module, new_database):
     def start():
         env = {"TAILRACE_DATABASE_URL": new_database(), "TAILRACE_MAX_OWNER_FILE_BYTES": QUOTA}
-        config = '[agents.notes]\ngraph = "notes.py:graph"\n'
+        config = '[agents.agent]\ntools = ["web"]\n[agents.notes]\ngraph = "notes.py:graph"\n'
         return serve_for_module(env=env, files={"notes.py": GRAPH, "tailrace.toml": config})
 
     return start

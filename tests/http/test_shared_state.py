@@ -60,6 +60,7 @@ def functional(value, *, previous):
     return [previous, value]
 """
 CONFIG = """
+[agents.agent]
 [agents.flat]
 graph = "graphs.py:flat"
 [agents.nested]

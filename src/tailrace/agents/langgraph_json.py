@@ -3,6 +3,7 @@
 import logging
 import os
 from pathlib import Path
+from typing import Any, TypeVar
 
 from dotenv import load_dotenv
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -11,14 +12,21 @@ from tailrace.agents.imports import make_importable
 from tailrace.errors import ConfigError
 
 FILE_NAME = "langgraph.json"
-# The other keys only say how to build an image. These change how a server behaves.
-_NOT_APPLIED = frozenset({"auth", "checkpointer", "encryption", "http", "store", "webhooks"})
+# Other keys only say how to build an image. These change how a server behaves.
+_NOT_APPLIED = frozenset({"checkpointer", "http", "store", "webhooks"})
 logger = logging.getLogger(__name__)
+
+Keys = TypeVar("Keys", bound=BaseModel)
 
 
 class Entry(BaseModel):
     path: str
     description: str | None = None
+
+
+class Protections(BaseModel):
+    auth: Any = None
+    encryption: Any = None
 
 
 class Project(BaseModel):
@@ -29,9 +37,33 @@ class Project(BaseModel):
     env: str | dict[str, str | int | float] | None = None
 
 
-def open_project(path: Path) -> dict[str, Entry]:
-    """Set a project's variables, make its packages importable, and return its graphs by name."""
-    project = _read(path)
+def nearest(folder: Path) -> Path | None:
+    """The file of the project that this folder is in."""
+    folder = folder.resolve()
+    files = (each / FILE_NAME for each in [folder, *folder.parents])
+    return next(filter(Path.is_file, files), None)
+
+
+def graphs_in(path: Path) -> dict[str, Entry]:
+    return {
+        name: Entry(path=entry) if isinstance(entry, str) else entry
+        for name, entry in _read(path, Project).graphs.items()
+    }
+
+
+def refuse_unapplied_protection(path: Path) -> None:
+    keys = " and ".join(f"`{key}`" for key, value in _read(path, Protections) if value)
+    if keys:
+        raise ConfigError(
+            f"{path} asks for {keys}, which Tailrace does not apply, so the project would be "
+            f"served unprotected. If Tailrace's own tokens are enough, remove {keys}, or serve a "
+            "copy of the file that lacks it: --graph COPY.json."
+        )
+
+
+def open_project(path: Path) -> None:
+    """Set a project's variables, and make its packages importable."""
+    project = _read(path, Project)
     if isinstance(project.env, str):
         load_dotenv(path.parent / project.env, encoding="utf-8-sig")
     elif project.env:
@@ -40,15 +72,11 @@ def open_project(path: Path) -> dict[str, Entry]:
         _add_if_local(path.parent / dependency)
     if ignored := sorted(_NOT_APPLIED.intersection(project.model_extra or ())):
         logger.warning("%s: Tailrace does not apply %s.", path, ", ".join(ignored))
-    return {
-        name: Entry(path=entry) if isinstance(entry, str) else entry
-        for name, entry in project.graphs.items()
-    }
 
 
-def _read(path: Path) -> Project:
+def _read(path: Path, keys: type[Keys]) -> Keys:
     try:
-        return Project.model_validate_json(path.read_text(encoding="utf-8-sig"))
+        return keys.model_validate_json(path.read_text(encoding="utf-8-sig"))
     except ValidationError as error:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][:2]))

@@ -33,14 +33,14 @@ def check(
     ] = False,
 ) -> None:
     """Check the configuration, and try each key, each tool server and the fast lane."""
-    from tailrace.agents.registry import check_names
+    from tailrace.agents.registry import check_declarations
     from tailrace.config import load_config
 
     with explained():
         graphs = named_graphs(graph)
         settings = load_settings(config=config, data=data, database_url=database, graphs=graphs)
         file = load_config(settings.config)
-        check_names(file, settings.graphs)
+        check_declarations(file, settings.graphs)
         exists = file.path.exists()
         typer.echo(f"{file.path} is valid." if exists else f"There is no {file.path}.")
         findings = {} if offline else asyncio.run(_try_all(settings, file))
@@ -80,8 +80,7 @@ async def _try_agents(settings: "Settings", file: "Config") -> dict[str, list["F
     try:
         await prepare_graphs(loaded := load_agents(resources, {}), resources)
         agents = loaded.by_name
-        names = [name for name in agents if not file.is_idle(name)]
-        reports = await asyncio.gather(*(agents[name].check_health() for name in names))
-        return dict(zip(names, reports, strict=True))
+        reports = await asyncio.gather(*(agent.check_health() for agent in agents.values()))
+        return dict(zip(agents, reports, strict=True))
     finally:
         await resources.close()

@@ -112,10 +112,12 @@ def _check_names(options: dict[str, str | None]) -> None:
 
 
 def _agent_name(settings: "Settings", asked: str | None) -> str:
+    from tailrace.agents.registry import agent_names, default_name
     from tailrace.config import load_config
 
     config = load_config(settings.config)
-    name, known = asked or config.default_agent, sorted({*config.agents, *settings.graphs})
+    known = agent_names(config, settings.graphs)
+    name = asked or default_name(config, known)
     if name not in known:
         # Not an error: only the server knows what it was given with --graph.
         typer.echo(

@@ -86,20 +86,10 @@ class AgentConfig(Section):
         return self
 
 
-def _web_researcher() -> AgentConfig:
-    return AgentConfig(description="Researches questions on the web.", tools=[WEB])
-
-
-def _with_web_researcher(agents: dict[str, AgentConfig]) -> dict[str, AgentConfig]:
-    return {"agent": _web_researcher()} | agents
-
-
 class Config(Section):
-    default_agent: Text = "agent"
+    default_agent: Text | None = None
     models: ModelsConfig = Field(default_factory=ModelsConfig)
-    agents: Annotated[dict[str, AgentConfig], AfterValidator(_with_web_researcher)] = Field(
-        default_factory=dict, validate_default=True
-    )
+    agents: dict[str, AgentConfig] = Field(default_factory=dict)
     tools: dict[str, ToolConfig] = Field(default_factory=dict)
     _path: Path = PrivateAttr(DEFAULT_PATH)
 
@@ -112,17 +102,12 @@ class Config(Section):
         """What the file's relative paths start from."""
         return self._path.parent.absolute()
 
-    def is_idle(self, name: str) -> bool:
-        """Whether this is the stock web researcher, and nothing in the file calls on it."""
-        used = [self.default_agent, *(n for a in self.agents.values() for n in a.sub_agents)]
-        return name == "agent" and name not in used and self.agents[name] == _web_researcher()
-
     def mistake(self, key: str, text: str) -> ConfigError:
         return ConfigError(f"{self._path}: {key}: {text}")
 
     def check_references(self, agents: Collection[str]) -> None:
         """`agents` are all that are served: the command line may add to those in the file."""
-        named = [("default_agent", self.default_agent)]
+        named = [("default_agent", self.default_agent)] if self.default_agent else []
         for name, agent in self.agents.items():
             named += ((f"agents.{name}.sub_agents", other) for other in agent.sub_agents)
         for key, name in named:

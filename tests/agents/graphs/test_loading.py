@@ -117,7 +117,7 @@ def test_a_langgraph_project_is_served_as_it_is(serve, chat):
             "other": {"path": "shop.graph:other", "description": "The other one."},
         },
         "env": "./local.env",
-        "auth": {"path": "./auth.py:auth"},
+        "store": {"ttl": {"default_ttl": 60}},
     }
     graph = (
         "import os\nfrom saying import saying\nfrom shop.words import WORD\n"
@@ -135,7 +135,7 @@ def test_a_langgraph_project_is_served_as_it_is(serve, chat):
     )
     assert chat("agent", server).say("Hello") == "Welcome"
     assert chat("other", server).say("Hello") == "Other"
-    assert "does not apply auth" in server.log
+    assert "does not apply store" in server.log
 
 
 @pytest.mark.parametrize(
