@@ -17,9 +17,9 @@ from tests.support.tokens import bearer, issue
 HOST = """
 from contextlib import asynccontextmanager
 from fastapi import FastAPI
-from tailrace import Settings, create_app
+from tailrace import create_app
 
-inner = create_app(Settings(require_token=True))
+inner = create_app()
 
 @asynccontextmanager
 async def lifespan(_):

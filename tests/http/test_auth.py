@@ -1,4 +1,5 @@
 import re
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -44,6 +45,29 @@ def test_a_local_caller_needs_no_token_except_on_v3(server, headers):
 def test_any_other_caller_needs_one(server, headers):
     assert status(server, headers) == 401
     assert status(server, headers, "/health") == 200
+
+
+def test_http_1_0_is_not_local(server):
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        connection.sendall(b"GET /api/runs HTTP/1.0\r\nHost: 127.0.0.1\r\n\r\n")
+        assert connection.recv(12) == b"HTTP/1.1 401"
+
+
+def test_the_first_token_closes_every_server_to_local_callers(serve):
+    unset = {"TAILRACE_REQUIRE_TOKEN": None}
+    server = serve(env=unset)
+    replica = serve(env=unset, folder=server.folder)
+    kept_open = serve(env={"TAILRACE_REQUIRE_TOKEN": 0}, folder=server.folder)
+    assert status(server, {}) == status(replica, {}) == 200
+
+    first, second = (server.command("token", "create", "--admin") for _ in range(2))
+
+    assert "TAILRACE_REQUIRE_TOKEN=0" in first.stderr
+    assert second.stderr == ""
+    wait_until(lambda: status(server, {}) == status(replica, {}) == 401)
+    assert status(server, bearer(first.stdout.strip())) == status(kept_open, {}) == 200
+    assert status(server.restart(), {}) == 401
+    assert "Requests need a token" in server.log
 
 
 def test_every_route_needs_a_token_when_one_is_required(locked):
@@ -138,6 +162,7 @@ def test_a_token_is_created_listed_and_revoked_while_the_server_runs(server):
         (["create", "--admin", "--agent", "agent"], "--admin or --agent"),
         (["create", "--expires", "soon"], "30d"),
         (["create", "--owner", "shared:agent"], "reserved"),
+        (["create", "--owner", "user:ada"], "reserved"),
         (["create", "--owner", ""], "--owner must be"),
         (["revoke", "nothing"], "token list"),
     ],

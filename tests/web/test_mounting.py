@@ -15,7 +15,7 @@ from fastapi import FastAPI, WebSocket, WebSocketDisconnect
 from fastapi.testclient import TestClient
 from langgraph.graph import START, MessagesState, StateGraph
 
-from tailrace import Settings, create_app
+from tailrace import create_app
 from tailrace.web.protocols import PROTOCOLS
 from tests.support.server import clean_environment, events_of, new_id, text_of
 
@@ -44,7 +44,7 @@ async def own_lifespan(app):
     yield
 
 
-tailrace = create_app(graphs={"agent": graph})
+tailrace = create_app(graphs={"agent": graph}, authenticate=lambda request: "ada")
 plain = FastAPI()
 with_own_lifespan = FastAPI(lifespan=own_lifespan)
 with_our_lifespan = FastAPI(lifespan=tailrace.router.lifespan_context)
@@ -92,7 +92,6 @@ def test_it_starts_once_and_stops_with_its_host(tmp_path, sim, app, how):
     with hosted(f"host:{app}", tmp_path, sim) as (process, client), ThreadPoolExecutor() as pool:
         for response in pool.map(lambda _: ask(client), range(4)):
             assert "scripted" in text_of(events_of(response))
-        assert ask(client, headers={"X-Forwarded-For": "203.0.113.7"}).status_code == 401
         process.send_signal(how)
         log = process.communicate(timeout=60)[1]
     assert (tmp_path / "events").read_text().split() == ["opened", "closed"]
@@ -105,6 +104,8 @@ def test_the_examples_in_the_docs(tmp_path, sim):
     for name, code in re.findall(r"```python\n# (\S+)\n(.*?)```", page, re.DOTALL):
         (tmp_path / name).write_text(code)
     with hosted("main:app", tmp_path, sim) as (_, client):
+        assert ask(client).status_code == 401
+        client.headers["x-api-key"] = "a-long-random-key"
         assert "scripted" in text_of(events_of(ask(client)))
         assert sim.seen("Be brief.")
         assert client.get("/ai/openapi.json").json()["servers"] == [{"url": "/ai"}]
@@ -118,30 +119,23 @@ def host(tmp_path, monkeypatch):
     builder = StateGraph(MessagesState).add_edge(START, "count")
     builder.add_node("count", lambda state: {"messages": ("ai", str(len(state["messages"])))})
     app = FastAPI()
-    app.mount("/ai", create_app(Settings(), graphs={"agent": builder}))
+    app.mount("/ai", create_app(graphs={"agent": builder}, authenticate=lambda request: "ada"))
     return app
 
 
 def test_it_starts_again_for_each_test_client(host, thread):
-    local = {"base_url": "http://localhost", "client": ("127.0.0.1", 1)}
-    answers = [ask(TestClient(host, **local), thread) for _ in range(2)]
+    answers = [ask(TestClient(host), thread) for _ in range(2)]
     for _ in range(2):
-        with TestClient(host, **local) as client:
+        with TestClient(host) as client:
             answers.append(ask(client, thread))
     assert [text_of(events_of(answer)) for answer in answers] == ["1", "3", "5", "7"]
-
-
-def test_a_caller_from_elsewhere_needs_a_token(host):
-    with TestClient(host, base_url="http://localhost", client=("203.0.113.7", 1)) as client:
-        assert ask(client).status_code == 401
-        assert client.get("/ai/health").status_code == 200
 
 
 def test_an_added_route_survives_a_second_start(host):
     tailrace = host.routes[-1].app
     tailrace.get("/mine")(lambda: "mine")
     for _ in range(2):
-        with TestClient(tailrace, base_url="http://localhost", client=("127.0.0.1", 1)) as client:
+        with TestClient(tailrace) as client:
             assert client.get("/mine").json() == "mine"
             assert client.get("/agent/input_schema").status_code == 200
 
@@ -170,6 +164,6 @@ def test_the_protocol_in_the_docs(host):
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], module)
     tailrace = host.routes[-1].app
     tailrace.include_router(module["PROTOCOL"].routes(tailrace.state.server.services))
-    with TestClient(host, base_url="http://localhost", client=("127.0.0.1", 1)) as client:
+    with TestClient(host) as client:
         reply = client.post("/ai/plain?text=Hi")
     assert reply.text == 'data: "1"\n\nevent: end\ndata: "completed"\n\n'

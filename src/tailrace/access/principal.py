@@ -8,7 +8,9 @@ import msgspec
 from tailrace.jsontext import Json
 from tailrace.records import DEFAULT_OWNER, Run
 
-Role = Literal["local", "shared", "owner", "admin"]
+USER_OWNER = "user:"  # followed by the id that a host app gave
+
+Role = Literal["local", "shared", "owner", "user", "admin"]
 Resource = Literal["assistants", "threads", "runs", "files", "server"]
 Action = Literal[
     "create",
@@ -52,6 +54,7 @@ _OPERATOR: Grants = {**_OWNER, "server": {*_OWNER["server"], "read_metrics"}}
 _GRANTS: Mapping[Role, Grants] = {
     "shared": _SHARED,
     "owner": _OWNER,
+    "user": _OWNER,
     "local": _OPERATOR,
     "admin": _OPERATOR,
 }
@@ -75,7 +78,7 @@ class Principal(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
 
     @property
     def has_token(self) -> bool:
-        return self.role != "local"
+        return self.role not in ("local", "user")
 
     @property
     def is_admin(self) -> bool:

@@ -2,10 +2,10 @@
 
 import json
 
+from tailrace.access.local import is_loopback
 from tailrace.agents.agent import Agent
 from tailrace.db.tables import tokens
 from tailrace.errors import ModelError
-from tailrace.http.auth import is_loopback, is_open_locally
 from tailrace.jsontext import Json
 from tailrace.models.catalog import ModelId
 from tailrace.web.server import Server
@@ -31,7 +31,7 @@ def banner(server: Server, port: int, *, demo: bool) -> str:
 
 def _way_in(server: Server) -> list[str]:
     """A server that others can reach needs a token, so it makes the first one itself."""
-    if is_open_locally(server.settings) or server.settings.token:
+    if server.local_access.is_open or server.settings.token:
         return []
     with server.database.transaction(write=True) as connection:
         if is_loopback(server.settings.host) or tokens.any_issued(connection):
@@ -65,8 +65,6 @@ def _curl(server: Server, url: str, agent: Agent, model: ModelId | None) -> str:
         body["llm_provider"] = model.provider
     if not agent.chats:
         path, body = f"{agent.name}/invoke", {"input": {}}
-    token = (
-        "" if is_open_locally(server.settings) else ' -H "Authorization: Bearer $TAILRACE_TOKEN"'
-    )
+    token = "" if server.local_access.is_open else ' -H "Authorization: Bearer $TAILRACE_TOKEN"'
     headers = f"-H 'Content-Type: application/json'{token}"
     return f"  curl -N {url}/{path} {headers} -d '{json.dumps(body)}'"

@@ -20,7 +20,7 @@ from tailrace.cli.logs import configure_logging
 from tailrace.cli.processes import BACKLOG
 from tailrace.config import Settings
 from tailrace.errors import ConfigError
-from tailrace.web.app import create_app
+from tailrace.web.app import app_for
 from tailrace.web.server import Server
 
 CLOSING_SECONDS = 3
@@ -28,7 +28,7 @@ CLOSING_SECONDS = 3
 
 def run_server(settings: Settings, listener: socket.socket, *, demo: bool, greets: bool) -> None:
     configure_logging(settings)
-    app = create_app(settings)
+    app = app_for(Server(settings, owns_socket=True))
     _tune_process()
     config = uvicorn.Config(
         app,

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 LONGEST_NAME = 128
 SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+FIRST_TOKEN = (
+    "This is the first token, so `tailrace serve` now needs one from callers on its own machine "
+    "too. `tailrace token create --admin` makes one for the console. To let local callers in "
+    "without one, start the server with TAILRACE_REQUIRE_TOKEN=0."
+)
 
 app = typer.Typer(help="Create, list and revoke access tokens.", no_args_is_help=True)
 
@@ -54,8 +59,11 @@ def create(
         token.name, token.requests_per_minute = name, rate_limit
         token.expires_at = None if expires is None else time.time() + _seconds(expires)
         with connected(settings) as connection:
+            is_first = not tokens.any_issued(connection)
             text = tokens.issue(connection, token)
     typer.echo(text)
+    if is_first and settings.require_token is None:
+        typer.echo(FIRST_TOKEN, err=True)
 
 
 @app.command("list")
@@ -90,15 +98,16 @@ def revoke(
 
 
 def _grant(agent: str | None, owner: str | None) -> "Token":
+    from tailrace.access.principal import USER_OWNER
     from tailrace.db.tables.tokens import SHARED_OWNER, Token
     from tailrace.records import DEFAULT_OWNER
 
     if agent is None:
         return Token(kind="admin", owner=owner or DEFAULT_OWNER)
-    if owner and owner.startswith(SHARED_OWNER):
+    if owner and owner.startswith((SHARED_OWNER, USER_OWNER)):
         raise InvalidRequest(
-            f"Owners that begin with {SHARED_OWNER!r} are reserved. Use another, or add --admin "
-            "to manage what shared tokens have stored."
+            f"Owners that begin with {SHARED_OWNER!r} or {USER_OWNER!r} are reserved. Use another, "
+            "or add --admin to manage what shared tokens or a host app's users have stored."
         )
     if owner is None:
         return Token(kind="shared", agent=agent, owner=SHARED_OWNER + agent)

@@ -46,7 +46,7 @@ class Settings(BaseSettings):
     database_connections: int = Field(default=5, ge=3)
     model: Text = None
     token: Key = None
-    require_token: bool = False
+    require_token: bool | None = None  # of local callers; by default, once a token exists
     fast_lane: bool = True
     mirror_sessions: bool | None = None
     graphs: dict[str, str] = Field(default_factory=dict)  # by agent name: `file.py:attr`

@@ -25,10 +25,14 @@ EXPOSED_HEADERS = ("X-Run-Id", "Location", "Content-Location", "Retry-After", "C
 
 
 def guarded(
-    app: ASGIApp, services: Services, errors: ErrorResponder, public: Collection[str]
+    app: ASGIApp,
+    services: Services,
+    authenticator: Authenticator,
+    errors: ErrorResponder,
+    public: Collection[str],
 ) -> ASGIApp:
     settings = services.settings
-    gate = Gate(app, services, errors, public)
+    gate = Gate(app, services, authenticator, errors, public)
     if not settings.cors_origins:
         return gate
     # Outside the gate: a preflight has no token, and a page must be able to read a 401.
@@ -49,12 +53,13 @@ class Gate:
         self,
         app: ASGIApp,
         services: Services,
+        authenticator: Authenticator,
         errors: ErrorResponder,
         public: Collection[str],
     ) -> None:
         self._app = app
         self._services = services
-        self._authenticator = Authenticator(services)
+        self._authenticator = authenticator
         self._errors = errors
         self._public = frozenset(public)
         self._public_prefixes = tuple(path[:-1] for path in public if path.endswith("*"))

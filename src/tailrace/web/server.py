@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 
+from tailrace.access.local import LocalAccess
 from tailrace.access.policy import Policy
 from tailrace.agents.builtin.agent import Resources
 from tailrace.agents.registry import load_agents, prepare_graphs
@@ -22,8 +23,11 @@ class Server:
     So a second start, as by a second `TestClient`, opens them anew behind the same `services`.
     """
 
-    def __init__(self, settings: Settings, graphs: Mapping[str, object] | None) -> None:
+    def __init__(
+        self, settings: Settings, graphs: Mapping[str, object] | None = None, *, owns_socket: bool
+    ) -> None:
         self.settings = settings
+        self.local_access = LocalAccess(settings, owns_socket=owns_socket)
         self.services = Services(settings, Policy())
         self._graphs = graphs
         self._has_started = False
@@ -40,6 +44,7 @@ class Server:
             stack.push_async_callback(self.resources.close)
             await prepare_graphs(self.agents, self.resources)
             await asyncio.gather(*(agent.prepare() for agent in self.agents.by_name.values()))
+            await stack.enter_async_context(self.local_access.watching(self.database))
             await stack.enter_async_context(self._maintenance.running())
             yield
 
