@@ -50,7 +50,7 @@ def test_a_thread_that_outgrows_the_window_is_summarised(cramped, small, thread,
 
 @pytest.mark.parametrize("route", ["stream", "stream_log"])
 def test_a_shared_token_is_not_shown_the_summary(cramped, small, thread, route):
-    shared = bearer(issue(cramped, "shared"))
+    shared = bearer(issue(cramped, "shared", allowed=("debug",)))
     for number in range(8):
         text = f"{thread} {'CAT-FACT' if number == 0 else ''} " + "Some words. " * 300
         body = asked(script(Reply("Noted."), text=text), thread)

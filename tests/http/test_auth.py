@@ -163,6 +163,8 @@ def test_a_token_is_created_listed_and_revoked_while_the_server_runs(server):
         (["create", "--expires", "soon"], "30d"),
         (["create", "--owner", "shared:agent"], "reserved"),
         (["create", "--owner", "user:ada"], "reserved"),
+        (["create", "--allow", "debug,all"], "not 'all'"),
+        (["create", "--allow", "debug", "--owner", "acme"], "for a shared token"),
         (["create", "--owner", ""], "--owner must be"),
         (["revoke", "nothing"], "token list"),
     ],
@@ -216,7 +218,7 @@ def test_a_shared_token_only_runs_rejoins_and_stops(server, thread):
 
 
 def test_a_shared_token_picks_only_a_listed_model_and_removes_no_message(server, thread):
-    shared = bearer(issue(server, "shared"))
+    shared = bearer(issue(server, "shared", allowed=("models",)))
 
     def answer(path, model="anthropic:haiku", first=("human", "Hello")):
         config = {"configurable": {"model": model}}

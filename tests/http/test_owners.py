@@ -36,10 +36,8 @@ def leaks(client, routes, ids, secret):
 
 @pytest.mark.parametrize("kind", ["owner", "shared"])
 def test_no_route_gives_away_or_deletes_a_conversation(server, routes, thread, kind):
-    owner, secret = (
-        V3(server, kind, **({"owner": new_id()} if kind == "owner" else {})),
-        new_id()[:8],
-    )
+    fields = {"owner": new_id()} if kind == "owner" else {"requests_per_minute": 9999}
+    owner, secret = V3(server, kind, **fields), new_id()[:8]
     file_id = owner.upload(secret, secret.encode())["file_id"]
     message = script(Reply(secret), text=secret)
     asked = owner.post(message, thread, attachment_file_ids=[file_id], user_id=secret)

@@ -92,9 +92,9 @@ def said(text, **fields):
 
 
 class Page:
-    def __init__(self, server, agent, kind="shared"):
+    def __init__(self, server, agent, kind="shared", allowed=()):
         self.server, self.agent, self.thread = server, agent, new_id()
-        self.headers = bearer(issue(server, kind, agent=agent))
+        self.headers = bearer(issue(server, kind, agent=agent, allowed=allowed))
 
     def post(self, path, body):
         return self.server.http.post(path, json=body, headers=self.headers)
@@ -197,7 +197,7 @@ def test_a_run_without_a_thread_shows_all_of_its_state(server):
 
 @pytest.mark.parametrize("nodes", [["__start__"], "*"])
 def test_a_breakpoint_before_the_question_does_not_show_the_last_turn(server, nodes):
-    page = Page(server, "flat")
+    page = Page(server, "flat", allowed=("debug",))
     page.wait(said(SECRET))
     body = {"assistant_id": "flat", "input": said("Hi"), "interrupt_before": nodes}
 

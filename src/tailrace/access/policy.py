@@ -8,6 +8,21 @@ from tailrace.records import UNFILTERED, Filter
 _NEEDS_OWNER = "This token may only run its agent. For this, use a token made with --owner."
 _REFUSALS: dict[Action, str] = {
     "resume": "This token may not approve or go on with a run. Use a token made with --owner.",
+    "debug": (
+        "This token may not see a run's steps, pause at them or try drafts. "
+        "Use one made with --allow debug."
+    ),
+    "override": (
+        "This token may not send `environment_overrides`. Use one made with --allow overrides."
+    ),
+    "configure": (
+        "This token may not send a config, a context, or state beside `messages`. "
+        "Use one made with --allow config."
+    ),
+    "choose_model": (
+        "This token may not choose a model or its settings. Use one made with --allow models."
+    ),
+    "batch": "This token may start one run with each request. Use /invoke for each input.",
     "open_console": (
         "This token may only run its agent. Sign in with one made with --owner or --admin."
     ),

@@ -25,14 +25,26 @@ Action = Literal[
     "roll_back",
     "resume",  # go on with a turn that waits or was cut short
     "instruct",  # give the model instructions that it should trust
-    "choose_model",  # beyond those that the agent lists
+    "debug",  # see the steps of its own run, pause at them, and try drafts of skills
+    "override",  # replace the variables of an agent's tools
+    "configure",  # give a graph a config, a context, or state beside its messages
+    "choose_model",  # among those that the agent lists, and how hard it thinks
+    "choose_any_model",
+    "batch",  # start many runs with one request
     "attach",
     "open_console",
     "read_metrics",
 ]
 Grants = Mapping[Resource, Set[Action]]
 
-# A shared token may sit in a web page, so it reads nothing back.
+# What `token create --allow NAME` adds to a shared token's grants on runs.
+ALLOWANCES: Mapping[str, Action] = {
+    "debug": "debug",
+    "overrides": "override",
+    "models": "choose_model",
+    "config": "configure",
+}
+# A shared token may sit in a web page, so it only chats, and reads nothing back.
 _SHARED: Grants = {
     "assistants": {"read", "search"},
     "threads": {"create", "create_run"},
@@ -45,7 +57,9 @@ _OWNER: Grants = {
     "threads": {*_SHARED["threads"], "read", "search", "update", "delete"},
     "runs": {
         *_SHARED["runs"],
-        *("read", "search", "inspect", "roll_back", "resume", "instruct", "choose_model"),
+        *ALLOWANCES.values(),
+        *("read", "search", "inspect", "roll_back", "resume", "instruct"),
+        *("choose_any_model", "batch"),
     },
     "files": {*_SHARED["files"], "read", "search", "delete"},
     "server": {*_SHARED["server"], "open_console"},
@@ -66,6 +80,7 @@ class Principal(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
     owner: str
     role: Role
     agents: tuple[str, ...] | None = None  # the only ones that it may use, its default first
+    allowed: tuple[str, ...] = ()  # names in ALLOWANCES
     token_id: str | None = None  # of a stored token, which may be revoked or expire
 
     @staticmethod
@@ -84,9 +99,15 @@ class Principal(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
     def is_admin(self) -> bool:
         return self.role == "admin"
 
+    @property
+    def is_shared(self) -> bool:
+        return self.role == "shared"
+
     def may(self, resource: Resource, action: Action) -> bool:
-        """Whether its role has this grant. Ask this to shape a reply; `authorize` lets it in."""
-        return action in _GRANTS.get(self.role, {}).get(resource, ())
+        """Whether it has this grant. Ask this to shape a reply; `authorize` lets it in."""
+        if action in _GRANTS.get(self.role, {}).get(resource, ()):
+            return True
+        return resource == "runs" and action in map(ALLOWANCES.get, self.allowed)
 
 
 LOCAL = Principal(owner=DEFAULT_OWNER, role="local")

@@ -34,10 +34,15 @@ class TokenAuthenticator:
             )
         if token.status != "active":
             raise refusal_of(token)
-        if limit := token.requests_per_minute:
+        if limit := token.rate_limit:
             await self._spend(token.id, limit)
-        agents = (token.agent,) if token.agent else None
-        return Principal(owner=token.owner, role=token.kind, agents=agents, token_id=token.id)
+        return Principal(
+            owner=token.owner,
+            role=token.kind,
+            agents=tuple(token.agents) or None,
+            allowed=tuple(token.allowed),
+            token_id=token.id,
+        )
 
     async def _spend(self, token_id: str, per_minute: int) -> None:
         # A flood of refused requests only reads, so it does not hold up everyone's writes.

@@ -1,28 +1,39 @@
 """Starts, finds, joins and stops runs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from langgraph.types import Command
 from msgspec.structs import replace
 
 from tailrace import interrupts
+from tailrace.access.policy import Policy
 from tailrace.access.principal import Action, Principal
 from tailrace.agents.agent import Agent
-from tailrace.db.tables import runs, turns
+from tailrace.db.tables import runs, threads, turns
 from tailrace.errors import Forbidden, InvalidRequest, NotFound
 from tailrace.records import Filter, Run, Status, Thread
+from tailrace.runs.engine import Engine
 from tailrace.runs.reader import Reader
+from tailrace.runs.recording.spans import SPANS
 from tailrace.runs.request import RunRequest
 from tailrace.services.service import Service, check_agent, check_thread, thread_key
+from tailrace.services.shared_tokens import SHORTEST_ID, SharedSlots, check_unguessable
 from tailrace.threads.state import ThreadState
 
 
 class RunService(Service):
+    def __init__(self, policy: Policy, engine: Engine) -> None:
+        super().__init__(policy, engine)
+        self._shared_slots = SharedSlots(engine)
+
     async def start(self, request: RunRequest) -> Reader:
         """Return once the run is stored. For a background run, close the reader."""
         await self.check(request)
-        return await self._engine.start(request)
+        if not request.principal.is_shared:
+            return await self._engine.start(request)
+        with self._shared_slots.reserved(request.owner):
+            return await self._engine.start(request)
 
     async def check(self, request: RunRequest) -> None:
         """Refuse a request that its principal may not make, and hold it to their limits."""
@@ -40,11 +51,36 @@ class RunService(Service):
         if request.continues and not _only_declines(request):
             await self._authorize(principal, "runs", "resume", thread_id=request.thread_id)
         _check_messages(request)
-        _check_model(request, agent)
         if request.thread_id is not None and not principal.may("threads", "read"):
             _hide_earlier_turns(request, agent)
+        for action in _grants_for_options(request, agent):
+            await self._authorize(principal, "runs", action)
+        if agent.takes_model_choice and not principal.may("runs", "choose_any_model"):
+            await self._check_model(request, agent)
+        if principal.is_shared:
+            await self._check_unguessable(request)
         request.thread_metadata = within.metadata
         request.file_quota = self._settings.max_owner_file_bytes
+
+    async def _check_model(self, request: RunRequest, agent: Agent) -> None:
+        """The operator pays for the model that a page picks."""
+        model = agent.model_id(request.options.agent.model)
+        if model == agent.model_id():
+            return
+        await self._authorize(request.principal, "runs", "choose_model")
+        listed = agent.listed_models()
+        if model not in listed:
+            raise Forbidden(f"This token may only use {', '.join(map(str, listed))}.")
+
+    async def _check_unguessable(self, request: RunRequest) -> None:
+        """Check whichever id leads to the conversation. One that exists keeps its short id."""
+        if request.thread_id is None:
+            if request.idempotency_key:
+                check_unguessable("an Idempotency-Key without a thread", request.idempotency_key)
+        elif len(request.thread_id) < SHORTEST_ID:
+            key = thread_key(request.principal, request.thread_id)
+            if await self._database.read(threads.find, key) is None:
+                check_unguessable("a new conversation's id", request.thread_id)
 
     async def require(self, principal: Principal, action: Action) -> None:
         """Refuse an option of a request, such as a stream mode, that needs a grant of its own."""
@@ -167,13 +203,25 @@ def _check_messages(request: RunRequest) -> None:
         raise Forbidden("This token may not send system messages. Use one made with --owner.")
 
 
-def _check_model(request: RunRequest, agent: Agent) -> None:
-    """The operator pays for the model that a page picks."""
-    asked = request.options.agent.model
-    if asked and agent.takes_model_choice and not request.principal.may("runs", "choose_model"):
-        listed = agent.listed_models()
-        if agent.model_id(asked) not in listed:
-            raise Forbidden(f"This token may only use {', '.join(map(str, listed))}.")
+def _grants_for_options(request: RunRequest, agent: Agent) -> Iterator[Action]:
+    """What a request asks for beyond a chat, whichever protocol it came through."""
+    options, asked = request.options, request.options.agent
+    has_breakpoints = options.interrupt_before or options.interrupt_after
+    if SPANS in options.capture or has_breakpoints or asked.draft_skills:
+        yield "debug"
+    if request.secrets.environment:
+        yield "override"
+    if asked.config or asked.context or _sets_state(request, agent):
+        yield "configure"
+    if agent.takes_model_choice and (asked.reasoning_effort or asked.verbosity):
+        yield "choose_model"
+
+
+def _sets_state(request: RunRequest, agent: Agent) -> bool:
+    """Whether a chat's input has more than messages. Any other graph's input is all its own."""
+    if not (agent.chats and isinstance(request.input, dict)):
+        return False
+    return any(key != "messages" for key in request.input)
 
 
 def _hide_earlier_turns(request: RunRequest, agent: Agent) -> None:

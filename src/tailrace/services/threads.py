@@ -13,6 +13,7 @@ from tailrace.records import Filter, Run, Status, Thread, ThreadKey, ThreadQuery
 from tailrace.runs.request import check_metadata
 from tailrace.runs.state_update import Supersteps, update_state
 from tailrace.services.service import Service, check_agent, check_thread, thread_key
+from tailrace.services.shared_tokens import check_unguessable
 from tailrace.threads.state import ThreadState
 
 THREADS_PER_READ = 50  # so that a search of their text does not keep a connection for long
@@ -36,6 +37,8 @@ class ThreadService(Service):
         )
         check_agent(within, agent)
         key = thread_key(principal, thread_id)
+        if principal.is_shared and await self._database.read(threads.find, key) is None:
+            check_unguessable("a new conversation's id", thread_id)
         thread = Thread(**key.columns, agent=agent, metadata=metadata | within.metadata)
         return thread if await self._database.write(threads.create, thread) else None
 

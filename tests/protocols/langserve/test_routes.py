@@ -323,7 +323,7 @@ def test_a_requests_keys_are_in_no_span(runnables, post, thread):
 
 
 def test_tokens_reach_only_their_agent_and_a_shared_one_reads_no_history(runnables, post, thread):
-    shared = {"headers": bearer(issue(runnables, "shared"))}
+    shared = {"headers": bearer(issue(runnables, "shared", allowed=("debug",)))}
     assert post("/echo/invoke", {"input": 1}, **shared).status_code == 403
     assert runnables.http.get("/echo/input_schema", **shared).status_code == 403
     assert data_in(post("/agent/stream", asked("Hi", thread), **shared))
@@ -333,7 +333,7 @@ def test_tokens_reach_only_their_agent_and_a_shared_one_reads_no_history(runnabl
 
 
 def test_a_subgraph_does_not_show_a_shared_token_the_earlier_turns(runnables, post, thread):
-    shared = {"headers": bearer(issue(runnables, "shared", agent="nested"))}
+    shared = {"headers": bearer(issue(runnables, "shared", agent="nested", allowed=("debug",)))}
     data_in(post("/nested/stream", asked("My PIN is 1234.", thread), **shared))
     [chunk] = data_in(post("/nested/stream", asked("Hi", thread), **shared))
     shown = {key: [m["content"] for m in messages] for key, messages in chunk["inner"].items()}

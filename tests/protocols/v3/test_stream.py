@@ -264,7 +264,7 @@ def test_a_token_is_for_its_own_agent_and_an_admin_names_one(v3, server):
 
 
 def test_the_javascript_client_runs_beside_an_open_stream_agent(server):
-    token = V3(server, "shared").token
+    token = V3(server, "shared", allowed=("debug",)).token
     task = script(Reply("Found", reasoning="Hm"))
     calls = [Call("search", query="sleep:0.5"), Call("researcher", task=task)]
     message = script(Reply(calls=calls, reasoning="So"), Reply('Say "é\u2028" now'))

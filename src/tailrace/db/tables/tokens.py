@@ -14,7 +14,8 @@ from tailrace.errors import NotFound
 from tailrace.records import DEFAULT_OWNER
 
 PREFIX = "tailrace_"  # tells a token from the dummy key that an SDK insists on sending
-SHARED_OWNER = "shared:"  # followed by an agent's name
+SHARED_OWNER = "shared:"  # followed by its agents' names
+SHARED_REQUESTS_PER_MINUTE = 120  # unless the token has a limit of its own
 Kind = Literal["shared", "owner", "admin"]
 
 
@@ -22,12 +23,20 @@ class Token(msgspec.Struct, kw_only=True):
     id: str = msgspec.field(default_factory=lambda: secrets.token_hex(6))
     kind: Kind
     owner: str = DEFAULT_OWNER
-    agent: str | None = None
+    agents: tuple[str, ...] = ()  # its default first; none is every agent
+    allowed: tuple[str, ...] = ()  # what a shared token may do beyond chatting
     name: str = ""
     requests_per_minute: int | None = None
     created_at: float = msgspec.field(default_factory=time.time)
     expires_at: float | None = None
     revoked_at: float | None = None
+
+    @property
+    def rate_limit(self) -> int | None:
+        """Requests a minute. A token that may sit in a web page is never without a limit."""
+        if self.kind == "shared":
+            return self.requests_per_minute or SHARED_REQUESTS_PER_MINUTE
+        return self.requests_per_minute
 
     @property
     def status(self) -> Literal["active", "expired", "revoked"]:

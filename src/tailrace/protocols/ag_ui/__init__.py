@@ -37,6 +37,9 @@ def routes(services: Services) -> APIRouter:
         allowed = None if principal.may("threads", "read") else chosen.shared_keys
         shown = state.shown_keys(chosen, allowed)
         chat.state = state.writable(chosen, body.state)
+        if not principal.may("runs", "configure"):
+            # Its client sends back what it was shown, which is no wish to change it.
+            chat.state = {key: value for key, value in chat.state.items() if key not in shown}
         options = RunOptions(
             on_disconnect="cancel",  # `abortRun` only disconnects
             capture=("values",) if shown else (),

@@ -45,6 +45,15 @@ class ClientConfig(Body):
         }
         return {key: value for key, value in config.items() if value}
 
+    def for_model_chooser(self) -> Json:
+        """The same, less a `ModelChoice`. LangChain's clients repeat that in `metadata`."""
+        chosen = ModelChoice.model_fields
+        rest = {
+            "configurable": {k: v for k, v in self.configurable.items() if k not in chosen},
+            "metadata": {k: v for k, v in self.metadata.items() if k not in chosen},
+        }
+        return self.model_copy(update=rest).for_graph()
+
 
 def without_internal_keys(values: Json) -> Json:
     return {

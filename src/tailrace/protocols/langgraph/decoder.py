@@ -24,7 +24,12 @@ from tailrace.protocols.common.validation import validated
 from tailrace.protocols.langgraph.encoder import NAME
 from tailrace.protocols.langgraph.history import NewMessages, may_repeat, new_messages_in
 from tailrace.protocols.langgraph.run_body import RunBody
-from tailrace.protocols.langgraph.view import CAPTURED_MODES, INSPECTING_MODES, View
+from tailrace.protocols.langgraph.view import (
+    CAPTURED_MODES,
+    INSPECTING_MODES,
+    View,
+    grant_for_steps,
+)
 from tailrace.protocols.resent.alignment import fork_point
 from tailrace.runs.request import OnDisconnect, RunOptions, RunRequest, messages_in
 from tailrace.services import Services
@@ -103,8 +108,10 @@ class Decoder:
         body, runs = self._body, self._services.runs
         if self._continues:
             await runs.require(self._principal, "resume")
-        if body.at or INSPECTING_MODES.intersection(body.stream_mode):
+        if body.at:
             await runs.require(self._principal, "inspect")
+        if INSPECTING_MODES.intersection(body.stream_mode):
+            await runs.require(self._principal, grant_for_steps(stateless=self._stateless))
         if body.multitask_strategy == "rollback":
             await runs.require(self._principal, "roll_back")
 
@@ -152,12 +159,15 @@ class Decoder:
 
     def _agent_options(self) -> AgentOptions:
         body = self._body
-        config = body.config.model_copy(update={"metadata": body.metadata | body.config.metadata})
+        config = body.config
+        # Any caller may label a run, but a graph may trust what is in its config.
+        if self._principal.may("runs", "configure"):
+            config = config.model_copy(update={"metadata": body.metadata | config.metadata})
         if not self._agent.takes_model_choice:
             return AgentOptions(config=config.for_graph(), context=body.context)
         where = ("context",) if body.context else ("config", "configurable")
         chosen = validated(ModelChoice, config.configurable | (body.context or {}), where)
-        return AgentOptions(config=config.for_graph(), model=chosen.model, mode=chosen.mode)
+        return AgentOptions(config=config.for_model_chooser(), model=chosen.model, mode=chosen.mode)
 
     async def _go_on(self, run: RunRequest) -> None:
         """A turn goes on with the options that it began with, unless these say otherwise."""

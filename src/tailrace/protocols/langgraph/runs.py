@@ -41,7 +41,7 @@ from tailrace.protocols.langgraph.shapes import (
     statuses_shown_as,
 )
 from tailrace.protocols.langgraph.state import Selection
-from tailrace.protocols.langgraph.view import INSPECTING_MODES, Mode, View
+from tailrace.protocols.langgraph.view import INSPECTING_MODES, Mode, View, grant_for_steps
 from tailrace.records import Run
 from tailrace.runs.request import RunOptions
 from tailrace.services import Services
@@ -240,9 +240,10 @@ async def _view_for(services: Services, principal: Principal, run: Run, asked: l
     if not known.keys() >= {*names}:
         raise InvalidRequest(f"`stream_mode` must be one of: {', '.join(known)}.")
     modes = tuple(known[name] for name in dict.fromkeys(names)) or view.stream_mode
+    stateless = RunOptions.of(run).stateless
     if INSPECTING_MODES.intersection(modes):
-        await services.runs.require(principal, "inspect")
-    restricted = not (principal.may("threads", "read") or RunOptions.of(run).stateless)
+        await services.runs.require(principal, grant_for_steps(stateless=stateless))
+    restricted = not (principal.may("threads", "read") or stateless)
     return replace(view, stream_mode=modes, last_turn_only=restricted)
 
 

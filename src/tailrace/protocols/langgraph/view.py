@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from tailrace.access.principal import Action
 from tailrace.jsontext import Json
 from tailrace.protocols.common.last_turn import last_turn
 from tailrace.protocols.langgraph.shapes import STEP_FAILED
@@ -23,6 +24,11 @@ Mode = Literal[
 ]
 INSPECTING_MODES = frozenset({"tasks", "checkpoints", "debug"})
 CAPTURED_MODES = INSPECTING_MODES | {"values", "updates"}  # any run's log can give the others
+
+
+def grant_for_steps(*, stateless: bool) -> Action:
+    """What the inspecting modes need. On a thread, they show its earlier turns."""
+    return "debug" if stateless else "inspect"
 
 
 class View(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):

@@ -7,7 +7,7 @@ from tailrace.access.principal import Principal
 from tailrace.agents.agent import Agent, AgentOptions
 from tailrace.errors import Forbidden, Unprocessable
 from tailrace.jsontext import Json
-from tailrace.protocols.common.client_config import ModelChoice
+from tailrace.protocols.common.client_config import ModelChoice, without_internal_keys
 from tailrace.protocols.common.validation import Where, validated
 from tailrace.protocols.langserve.bodies import Config
 from tailrace.protocols.langserve.signature import Signature
@@ -83,12 +83,13 @@ class Target:
         return run
 
     def _agent_options(self, config: Config) -> AgentOptions:
-        for_graph = config.for_graph()
         if self.agent.takes_model_choice:
-            configurable = for_graph.pop("configurable", {})
+            configurable = without_internal_keys(config.configurable)
             chosen = validated(ModelChoice, configurable, ("config", "configurable"))
-            return AgentOptions(model=chosen.model, mode=chosen.mode, config=for_graph)
-        return AgentOptions(config=for_graph, context=self.signature.context(config.configurable))
+            rest = config.for_model_chooser()
+            return AgentOptions(model=chosen.model, mode=chosen.mode, config=rest)
+        context = self.signature.context(config.configurable)
+        return AgentOptions(config=config.for_graph(), context=context)
 
 
 def _thread_id(config: Config) -> str | None:

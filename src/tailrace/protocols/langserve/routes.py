@@ -76,6 +76,7 @@ class Endpoints:
     ) -> Response:
         """Run the agent on several inputs. If one run fails, the whole batch does."""
         target = await self._target(request, agent, config_hash)
+        await self._services.runs.require(target.principal, "batch")
         count = len(body.inputs)
         configs = body.config if isinstance(body.config, list) else [body.config] * count
         if len(configs) != count:

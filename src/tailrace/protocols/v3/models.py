@@ -15,7 +15,7 @@ from tailrace.models.media import IMAGES, PDF
 from tailrace.services import Services
 from tailrace.services.attachments import MAX_ATTACHMENTS
 
-AgentName = Annotated[str | None, Query(description="For an admin token: the agent to use.")]
+AgentName = Annotated[str | None, Query(description="For a token with several: the agent to use.")]
 
 
 class ModelInfo(BaseModel):
@@ -50,7 +50,7 @@ class Capabilities(BaseModel):
 def add_routes(router: APIRouter, services: Services) -> None:
     @router.get("/models", summary="List the models to choose from")
     async def list_models(request: Request, agent: AgentName = None) -> ModelList:
-        """The agent's own model, and each that has an alias and a key."""
+        """The agent's own model, and each with an alias and a key if the token may choose."""
         chosen = await services.assistants.get(principal_of(request), agent)
         with model_errors_as_refusals():
             offered = chosen.usable_models(keys_in(request))
@@ -58,6 +58,8 @@ def add_routes(router: APIRouter, services: Services) -> None:
             ModelInfo(id=str(model), provider=model.provider, aliases=[*map(str, aliases)])
             for model, aliases in offered.items()
         ]
+        if not principal_of(request).may("runs", "choose_model"):
+            del models[1:]
         return ModelList(default_model=models[0].id if models else None, models=models)
 
     @router.get("/capabilities", summary="Get what a model can read")

@@ -83,6 +83,8 @@ def add_routes(router: APIRouter, services: Services) -> None:
     async def stream_v3(request: Request, body: StreamRequest, agent: AgentName = None) -> Response:
         """Answer a message, as server-sent events in LangChain's format."""
         chosen = await services.assistants.get_for_chat(principal_of(request), agent)
+        if body.debug:
+            await services.runs.require(principal_of(request), "debug")
         metadata = body.metadata()
         with model_errors_as_refusals():
             options = AgentOptions(
