@@ -26,6 +26,7 @@ class _Wanted:
     description: str = ""
     resume_after_crash: bool = False
     shared_state: Sequence[str] = ()
+    answer_nodes: Sequence[str] = ()
 
 
 def load_agents(resources: Resources, graphs: Mapping[str, object] | None = None) -> Agents:
@@ -105,6 +106,7 @@ def _wanted_graphs(config: Config, given: Mapping[str, object]) -> dict[str, _Wa
                 section.description,
                 section.resume_after_crash,
                 section.shared_state,
+                section.answer_nodes,
             )
     for name, source in given.items():
         if not _names_project(source):
@@ -132,6 +134,7 @@ def _load(name: str, wanted: _Wanted) -> GraphAgent:
         description=wanted.description,
         resume_after_crash=wanted.resume_after_crash,
         shared_state=wanted.shared_state,
+        answer_nodes=wanted.answer_nodes,
     )
 
 

@@ -73,14 +73,16 @@ class AgentConfig(Section):
     graph: Text | None = None
     resume_after_crash: bool = False
     shared_state: list[str] = Field(default_factory=list)
+    answer_nodes: list[str] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
         if self.graph is None:
-            if self.shared_state:
-                raise Mistake("shared_state", "It has an effect only on your own `graph`.")
+            for key in "shared_state", "answer_nodes":
+                if getattr(self, key):
+                    raise Mistake(key, "It has an effect only on your own `graph`.")
             return self
-        of_graph = {"description", "graph", "resume_after_crash", "shared_state"}
+        of_graph = {"description", "graph", "resume_after_crash", "shared_state", "answer_nodes"}
         for key in sorted(self.model_fields_set - of_graph):
             raise Mistake(key, "It has no effect on your own `graph`. Remove one of the two.")
         return self
