@@ -90,13 +90,15 @@ class RunKind(StrEnum):
 class SecretName(msgspec.Struct, frozen=True, order=True):
     """Names a secret that came with a request. Its value is never stored."""
 
-    kind: Literal["key", "override"]
-    name: str  # a provider or "tavily" for a key, and a variable for an override
+    kind: Literal["key", "override", "configurable", "context"]
+    name: str  # a provider or "tavily" for a key, a variable for an override, and else an entry
 
     def __str__(self) -> str:
         if self.kind == "key":
             return f"the {self.name} key"
-        return f"the override {self.name}"
+        if self.kind == "override":
+            return f"the override {self.name}"
+        return f"`{self.kind}.{self.name}`"
 
 
 class Run(msgspec.Struct, kw_only=True):

@@ -201,9 +201,8 @@ def test_a_token_is_for_every_agent_that_was_named(server, options, row):
         _, path, body = langserve(agent)
         assert server.http.post(path, json=body, headers=headers).status_code == status
     run_id = server.post("Hi", headers=headers).headers["X-Run-Id"]
-    assert (
-        server.http.post(f"/api/runs/{run_id}/cancel", headers=headers).json()["agent"] == "second"
-    )
+    run = server.http.post(f"/api/runs/{run_id}/cancel", headers=headers).json()
+    assert run["agent"] == "second"
     listed = " ".join(server.command("token", "list").stdout.splitlines()[-1].split())
     assert row in listed
     assert listed.endswith("120/min debug,models" if "--allow" in options else "never - -")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import msgspec
@@ -11,6 +11,7 @@ from langgraph.pregel import Pregel
 
 from tailrace.agents.forecast import Forecaster
 from tailrace.agents.report import Description, Finding
+from tailrace.credentials import credentials_in, holds_credential
 from tailrace.db.checkpoints.histories import Histories
 from tailrace.db.tables.journal import Journal
 from tailrace.errors import NotFound
@@ -37,6 +38,15 @@ class AgentOptions(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True
     config: Json = {}  # for a user's graph: configurable, tags, metadata, recursion_limit
     context: Json | None = None  # for a user's graph
 
+    def with_config(self, config: Json, context: Json | None) -> "AgentOptions":
+        """Add to the config and the context, entry by entry, for a turn that goes on."""
+        merged = self.config | config
+        for part in self.config.keys() & config.keys() & {"configurable", "metadata"}:
+            merged[part] = self.config[part] | config[part]
+        if context:
+            context = (self.context or {}) | context
+        return msgspec.structs.replace(self, config=merged, context=context or self.context)
+
 
 @dataclass(frozen=True, repr=False)
 class Secrets:
@@ -44,15 +54,55 @@ class Secrets:
 
     keys: Mapping[str, str] = field(default_factory=dict)  # by provider, or "tavily"
     environment: Mapping[str, str] = field(default_factory=dict)
+    # The entries that hold a credential, by their part: "configurable", "metadata" or "context".
+    config: Mapping[str, Json] = field(default_factory=dict)
 
     @property
     def names(self) -> list[SecretName]:
-        keys = [SecretName("key", service) for service in self.keys]
-        overrides = [SecretName("override", variable) for variable in self.environment]
-        return sorted(keys + overrides)
+        """What a turn needs again in order to go on."""
+        names = [SecretName("key", service) for service in self.keys]
+        names += (SecretName("override", variable) for variable in self.environment)
+        names += (SecretName("configurable", name) for name in self.config.get("configurable", ()))
+        names += (SecretName("context", name) for name in self.config.get("context", ()))
+        return sorted(names)
 
     def redact(self, text: str) -> str:
-        return redact(text, [*self.keys.values(), *self.environment.values()])
+        values = [*self.keys.values(), *self.environment.values(), *credentials_in(self.config)]
+        return redact(text, values)
+
+    def taken_from(self, options: AgentOptions) -> tuple["Secrets", AgentOptions]:
+        """Move a config's credentials here, and give the options that may be stored."""
+        parts = _parts_of(options)
+        taken = {}
+        for part, entries in parts.items():
+            if found := {k: v for k, v in entries.items() if holds_credential(k, v)}:
+                taken[part] = found
+        kept = {
+            part: {name: value for name, value in parts[part].items() if name not in found}
+            for part, found in taken.items()
+        }
+        return replace(self, config=taken), _with_parts(options, kept)
+
+    def restored_to(self, options: AgentOptions) -> AgentOptions:
+        """The options as the client sent them, for the run's graph."""
+        if not self.config:
+            return options
+        parts = _parts_of(options)
+        return _with_parts(options, {part: parts[part] | self.config[part] for part in self.config})
+
+
+def _parts_of(options: AgentOptions) -> dict[str, Json]:
+    return {
+        "configurable": options.config.get("configurable", {}),
+        "metadata": options.config.get("metadata", {}),
+        "context": options.context or {},
+    }
+
+
+def _with_parts(options: AgentOptions, parts: Mapping[str, Json]) -> AgentOptions:
+    config = {**options.config, **parts}
+    context = config.pop("context", options.context)
+    return msgspec.structs.replace(options, config=config, context=context)
 
 
 @dataclass(frozen=True)

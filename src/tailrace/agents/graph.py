@@ -63,7 +63,10 @@ class GraphAgent(Agent):
 
     def model_for(self, options: AgentOptions, secrets: Secrets) -> None:
         """The graph picks its own models."""
-        self._context_from(options.context)
+        try:
+            self._context_from(secrets.restored_to(options).context)
+        except InvalidRequest as error:  # it may quote what was sent
+            raise InvalidRequest(secrets.redact(error.message)) from None
 
     def context(self, scope: RunScope) -> AbstractAsyncContextManager[Any]:
         return nullcontext(self._context_from(scope.options.context))

@@ -18,9 +18,11 @@ from tailrace.http.protocol import MakeEncoder, WireProtocol
 from tailrace.http.runs import rejoin
 from tailrace.jsontext import Json
 from tailrace.models.prices import cost_of
+from tailrace.protocols.common.client_config import ClientConfig
 from tailrace.protocols.common.overrides import Overrides
 from tailrace.records import Run, Status
 from tailrace.services import Services
+from tailrace.services.approvals import Resent
 
 METADATA_FILTER = "metadata."
 _HEADERS = dict.fromkeys(KEY_HEADERS.values(), "Needed again if the turn was started with it.")
@@ -114,6 +116,8 @@ class Approval(Body):
         None, description="The decision on whatever else this run waits for."
     )
     environment_overrides: Overrides
+    config: ClientConfig = Field(ClientConfig(), description="For the turn's secrets, again.")
+    context: Json | None = Field(None, description="For the turn's secrets, again.")
 
 
 def protocol(encoders: Mapping[str, MakeEncoder]) -> WireProtocol:
@@ -208,7 +212,7 @@ def _routes(encoders: Mapping[str, MakeEncoder], services: Services) -> APIRoute
             run,
             body.decisions,
             body.approve,
-            body.environment_overrides,
+            Resent(body.environment_overrides, body.config.for_graph(), body.context),
             extras_in(request),
         )
         return RunInfo.of(resumed)

@@ -1,6 +1,7 @@
 """Runs an agent's graph once, and passes all that it reports to the recorder."""
 
 import logging
+import traceback
 from contextlib import aclosing
 from typing import Any, cast
 from uuid import UUID
@@ -9,7 +10,7 @@ from langchain_core.callbacks import AsyncCallbackManager, BaseCallbackHandler
 from langchain_core.runnables import RunnableConfig
 from langgraph.errors import GraphRecursionError
 
-from tailrace.agents.agent import Agent, RunScope
+from tailrace.agents.agent import Agent, RunScope, Secrets
 from tailrace.agents.runnable import WHOLE_OUTPUT
 from tailrace.errors import TailraceError
 from tailrace.events import Custom, Failure
@@ -21,6 +22,7 @@ from tailrace.runs.recording.recorder import Recorder
 from tailrace.runs.recording.results import CHUNKS, OUTPUT, TOTALS, Results
 from tailrace.runs.recording.shown_state import only_keys
 from tailrace.runs.recording.spans import SPAN_INPUTS, SPANS, Spans
+from tailrace.runs.recording.steps import STEP_MODES, step_without_secrets
 from tailrace.runs.request import RunOptions
 from tailrace.threads.edits import is_block
 
@@ -62,6 +64,8 @@ async def run_graph(
                     recorder.take_update(namespace, data)
                 if options.shown_state is not None:
                     data = only_keys(options.shown_state, mode, data)
+                if mode in STEP_MODES:
+                    data = step_without_secrets(data, scope.secrets)
                 if mode == "custom":
                     recorder.emit(Custom(namespace, plain(data)))
                 elif mode in wanted:
@@ -72,7 +76,7 @@ async def run_graph(
     spans.finish()
 
 
-def describe(error: BaseException, run_id: str) -> Failure:
+def describe(error: BaseException, run_id: str, secrets: Secrets) -> Failure:
     """What a client may be told. An unknown error's text may hold anything: it is logged."""
     if is_block(error):
         message = f"The agent blocked a message that held personal data. {error}."
@@ -83,7 +87,7 @@ def describe(error: BaseException, run_id: str) -> Failure:
         return Failure(error.code, error.message, error.summary)
     if isinstance(error, GraphRecursionError):
         return Failure("step_limit", "The graph reached its recursion limit without finishing.")
-    logger.error("Run %s failed", run_id, exc_info=error, extra={"run_id": run_id})
+    _log_failure(error, run_id, secrets)
     return Failure(
         "internal_error",
         f"The agent raised {type(error).__name__}. The server's log has the traceback, "
@@ -91,8 +95,17 @@ def describe(error: BaseException, run_id: str) -> Failure:
     )
 
 
+def _log_failure(error: BaseException, run_id: str, secrets: Secrets) -> None:
+    whole = "".join(traceback.format_exception(error))
+    redacted = secrets.redact(whole)
+    if redacted == whole:
+        logger.error("Run %s failed", run_id, exc_info=error, extra={"run_id": run_id})
+    else:
+        logger.error("Run %s failed", run_id, extra={"run_id": run_id, "traceback": redacted})
+
+
 def _config(scope: RunScope, options: RunOptions, start: StartingPoint) -> RunnableConfig:
-    asked, own = options.agent.config, start.config
+    asked, own = scope.options.config, start.config
     config = asked | {key: asked.get(key, {}) | value for key, value in cast(Any, own).items()}
     if OUTPUT in options.capture:
         config["configurable"][WHOLE_OUTPUT] = True

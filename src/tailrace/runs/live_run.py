@@ -61,6 +61,7 @@ class LiveRun:
         self.cursor = ThreadCursor(run, self.options, agent, self.writer, input)
         self._input = input
         self._secrets = secrets
+        self.cursor.saver.redact = secrets.redact
 
     @property
     def is_discarded(self) -> bool:
@@ -151,7 +152,8 @@ class LiveRun:
     async def _run_graph(self, start: StartingPoint) -> None:
         run, writer = self.run, self.writer
         journal = Journal(writer.database, run.thread, writer.outbox, writer.commit)
-        scope = RunScope(run.id, run.thread, self.options.agent, self._secrets, journal)
+        options = self._secrets.restored_to(self.options.agent)
+        scope = RunScope(run.id, run.thread, options, self._secrets, journal)
         try:
             await run_graph(self.agent, scope, self.options, start, self.recorder)
         except BaseException as error:  # a graph may call `sys.exit`, or cancel itself
@@ -161,7 +163,7 @@ class LiveRun:
 
     def _fail(self, error: BaseException) -> None:
         if self.phase is Phase.RUNNING:
-            failure = describe(error, self.run.id)
+            failure = describe(error, self.run.id, self._secrets)
             self.stop(
                 outcome.failed(replace(failure, message=self._secrets.redact(failure.message)))
             )

@@ -1,6 +1,7 @@
 """Goes on with a turn that waits for decisions, as a new run in the background."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from langgraph.types import Command
 from msgspec.structs import replace
@@ -21,6 +22,14 @@ from tailrace.services.runs import RunService
 from tailrace.services.service import Service
 
 
+class Resent(NamedTuple):
+    """What a decision brings again, because its turn's secrets were not stored."""
+
+    overrides: Mapping[str, str]
+    config: Json
+    context: Json | None
+
+
 class ApprovalService(Service):
     def __init__(self, policy: Policy, engine: Engine, run_service: RunService) -> None:
         super().__init__(policy, engine)
@@ -32,7 +41,7 @@ class ApprovalService(Service):
         run: Run,
         decisions: Json,
         others: bool | None,
-        overrides: Mapping[str, str],
+        resent: Resent,
         extras: RunExtras,
     ) -> Run:
         """Answer what any run of a turn waits for, and return the run that goes on with it.
@@ -47,7 +56,7 @@ class ApprovalService(Service):
         while True:
             waiting = await self._waiting_run(run, decisions)
             answers = _answers(run, waiting, decisions, others)
-            request = _resumption(principal, waiting, answers, overrides)
+            request = _resumption(principal, waiting, answers, resent)
             extras.add_to(request)
             try:
                 reader = await self._runs.start(request)
@@ -92,17 +101,17 @@ def _answers(run: Run, waiting: Run, decisions: Json, others: bool | None) -> Js
     return answers
 
 
-def _resumption(
-    principal: Principal, waiting: Run, answers: Json, overrides: Mapping[str, str]
-) -> RunRequest:
+def _resumption(principal: Principal, waiting: Run, answers: Json, resent: Resent) -> RunRequest:
+    began = RunOptions.of(waiting)
+    agent = began.agent.with_config(resent.config, resent.context)
     return RunRequest(
         principal=principal,
         agent=waiting.agent,
         protocol=waiting.protocol,
         thread_id=waiting.thread_id,
         input=Command(resume=answers) if answers else None,
-        options=replace(RunOptions.of(waiting), on_disconnect="continue", fork_from=None),
-        secrets=Secrets(environment=overrides),
+        options=replace(began, agent=agent, on_disconnect="continue", fork_from=None),
+        secrets=Secrets(environment=resent.overrides),
         metadata=waiting.metadata,
         resumes=waiting,
     )

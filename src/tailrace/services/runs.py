@@ -12,6 +12,7 @@ from tailrace.access.principal import Action, Principal
 from tailrace.agents.agent import Agent
 from tailrace.db.tables import runs, threads, turns
 from tailrace.errors import Forbidden, InvalidRequest, NotFound
+from tailrace.pacing import in_thread_if
 from tailrace.records import Filter, Run, Status, Thread
 from tailrace.runs.engine import Engine
 from tailrace.runs.reader import Reader
@@ -30,6 +31,8 @@ class RunService(Service):
     async def start(self, request: RunRequest) -> Reader:
         """Return once the run is stored. For a background run, close the reader."""
         await self.check(request)
+        if request.options.agent.config or request.options.agent.context:
+            await in_thread_if(request.is_large, _withhold_credentials, request)
         if not request.principal.is_shared:
             return await self._engine.start(request)
         with self._shared_slots.reserved(request.owner):
@@ -185,6 +188,15 @@ class RunService(Service):
             return {}
         state = ThreadState(self._database, self._engine.agents.get(run.agent), run.thread)
         return (await state.at(turn.checkpoint_id)).values
+
+
+def _withhold_credentials(request: RunRequest) -> None:
+    """Keep the credentials in a graph's config out of all that is stored with its run."""
+    request.secrets, storable = request.secrets.taken_from(request.options.agent)
+    request.options = replace(request.options, agent=storable)
+    # A client may repeat its config's entries among the run's own metadata.
+    taken = {name for entries in request.secrets.config.values() for name in entries}
+    request.metadata = {k: v for k, v in request.metadata.items() if k not in taken}
 
 
 def _only_declines(request: RunRequest) -> bool:

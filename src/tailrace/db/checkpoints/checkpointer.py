@@ -25,7 +25,9 @@ from langgraph.checkpoint.base import (
     get_serializable_checkpoint_metadata,
 )
 from langgraph.checkpoint.base import id as ids
+from langgraph.checkpoint.serde.types import ERROR
 
+from tailrace.credentials import without_credentials
 from tailrace.db import schema
 from tailrace.db.checkpoints.compression import compress
 from tailrace.db.checkpoints.histories import Histories
@@ -72,6 +74,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         self._commit = commit or self._commit_outbox
         self._write_behind = write_behind
         self._histories = histories
+        self.redact: Callable[[str], str] = str  # for the error of a step that failed
         self._loop = asyncio.get_running_loop()
         self._packers: dict[str, Packer] = {}
         self._heads: dict[tuple[str, str], tuple[str, dict[str, Packed]]] = {}
@@ -205,6 +208,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         task_path: str = "",
     ) -> None:
         thread, namespace = self._locate(config)
+        writes = [(channel, self._without_secrets(channel, value)) for channel, value in writes]
         packer = self.packer(thread.thread_id)
         task = thread.columns | {
             "namespace": namespace,
@@ -271,7 +275,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     ) -> None:
         thread, namespace = self._locate(config)
         rest = {k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}
-        described = get_serializable_checkpoint_metadata(config, metadata)
+        described = without_credentials(get_serializable_checkpoint_metadata(config, metadata))
         body = checkpoints.Body(
             channels, self.serde.dumps_typed(rest), self.serde.dumps_typed(described)
         )
@@ -283,6 +287,12 @@ class Checkpointer(BaseCheckpointSaver[int]):
         self._outbox.add(_PUT_CHECKPOINT, thread.columns | row | {"body": compress(encode(body))})
         self._heads[thread.thread_id, namespace] = checkpoint["id"], channels
         self._blank.discard(thread.thread_id)
+
+    def _without_secrets(self, channel: str, value: Any) -> Any:
+        """LangGraph would store an error as its `repr` too."""
+        if channel == ERROR and isinstance(value, BaseException):
+            return self.redact(repr(value))
+        return value
 
     def _histories_of(self, namespace: str) -> Histories | None:
         return None if namespace else self._histories

@@ -183,10 +183,7 @@ class Decoder:
         elif last is None and command is None:
             raise InvalidRequest("This conversation has no run to go on with. Send an `input`.")
         if last:
-            began = RunOptions.of(last).agent
-            merged = replace(
-                began, config=began.config | asked.config, context=asked.context or began.context
-            )
+            merged = RunOptions.of(last).agent.with_config(asked.config, asked.context)
             run.options = replace(run.options, agent=merged)
 
     async def _take_messages(self, run: RunRequest, base: list[BaseMessage] | None) -> None:

@@ -23,6 +23,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.outputs import GenerationChunk, LLMResult
 from langgraph.constants import TAG_NOSTREAM
 
+from tailrace.credentials import holds_credential
 from tailrace.internals import StreamingCallbackHandler
 from tailrace.jsontext import Json
 from tailrace.models.lane import LaneHandler
@@ -143,8 +144,11 @@ class Spans(LaneHandler, StreamingCallbackHandler):  # type: ignore[misc]
         )
 
     def _labels(self, span: Json) -> Json:
-        given = (span.get("metadata") or {}).items()
-        metadata = {key: value for key, value in given if key not in self._engine_metadata}
+        metadata = {
+            key: value
+            for key, value in (span.get("metadata") or {}).items()
+            if key not in self._engine_metadata and not holds_credential(key, value)
+        }
         hidden = self._wrapper_metadata
         if hidden and metadata.get(_NAMESPACE) == hidden[_NAMESPACE]:
             metadata = {k: v for k, v in metadata.items() if k not in hidden or hidden[k] != v}
