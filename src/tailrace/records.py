@@ -151,7 +151,8 @@ class Run(msgspec.Struct, kw_only=True):
 
     @property
     def brought_overrides(self) -> list[SecretName]:
-        return [secret for secret in self.brought_secrets if secret.kind == "override"]
+        """Those that a retry must bring again. Only a provider's key may be left out."""
+        return [secret for secret in self.brought_secrets if secret.kind != "key"]
 
     @property
     def was_rolled_back(self) -> bool:

@@ -38,7 +38,7 @@ def server(serve_for_module):
     return serve_for_module("--graph=mine.py:graph", files={"mine.py": GRAPH})
 
 
-def start(server, thread, text, route="stream", secrets=SECRETS):
+def start(server, thread, text, secrets=SECRETS, headers=None):
     body = {
         "assistant_id": "agent",
         "input": {"messages": [text]},
@@ -49,7 +49,7 @@ def start(server, thread, text, route="stream", secrets=SECRETS):
         "stream_mode": MODES,
         "stream_subgraphs": True,
     }
-    return server.http.post(f"/threads/{thread}/runs/{route}", json=body).raise_for_status()
+    return server.http.post(f"/threads/{thread}/runs/stream", json=body, headers=headers)
 
 
 def assert_is_nowhere(server, thread, reply):
@@ -107,6 +107,21 @@ def test_a_turn_goes_on_only_with_its_secrets(server, thread, through_sdk):
     assert server.ended(run.get("run_id") or run["id"])["status"] == "completed"
     assert server.history(thread)[-1] == ("assistant", ANSWER)
     assert server.files_containing(SECRET) == []
+
+
+def test_a_retry_has_the_same_secrets(server, thread):
+    key, others = {"Idempotency-Key": thread}, SECRETS | {"openai_api_key": "sk-of-another"}
+    first, again = (start(server, thread, "Hi", headers=key) for _ in range(2))
+
+    assert again.headers["X-Run-Id"] == first.headers["X-Run-Id"]
+    assert start(server, thread, "Hi", others, key).status_code == 409
+
+
+def test_a_retry_that_forgot_its_secrets_does_not_run_without_them(server, thread):
+    start(server, thread, "fail")
+    refused = start(server, thread, "fail", secrets={})
+
+    assert (refused.status_code, "`configurable.llm`" in refused.text) == (400, True)
 
 
 @pytest.mark.parametrize(

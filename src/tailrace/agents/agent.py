@@ -101,7 +101,8 @@ def _parts_of(options: AgentOptions) -> dict[str, Json]:
 
 def _with_parts(options: AgentOptions, parts: Mapping[str, Json]) -> AgentOptions:
     config = {**options.config, **parts}
-    context = config.pop("context", options.context)
+    context = config.pop("context", options.context) or None
+    config = {part: value for part, value in config.items() if value}
     return msgspec.structs.replace(options, config=config, context=context)
 
 

@@ -23,7 +23,7 @@ class Fingerprint(NamedTuple):
     """A request's digests. Two parts stand alone, because a retry may differ in them by mistake."""
 
     question: bytes  # of all the rest
-    overrides: bytes
+    overrides: bytes  # and the secrets in a graph's config
     state: bytes  # what a client sends beside a conversation that it resends
 
     @staticmethod
@@ -40,10 +40,10 @@ class Identity:
         self._request = request
         self._model = model
         self._content = _content(request)  # now, before its messages are given ids
-        question = _digest(self._question(), 16)
+        question, secrets = _digest(self._question(), 16), request.secrets
         self.fingerprint = Fingerprint(
             question,
-            overrides=_digest([question, plain(request.secrets.environment)], 8),
+            overrides=_digest([question, plain([secrets.environment, secrets.config])], 8),
             state=_digest(plain(_resent_state(request)), 8),
         )
 
