@@ -183,8 +183,11 @@ ITEMS = st.sampled_from(
         1.5,
     ]
 )
-VALUES = st.lists(ITEMS, max_size=14) | st.dictionaries(
-    st.sampled_from(["messages", "x\0"]), st.lists(ITEMS)
+KEYS = st.sampled_from(["messages", "x\0", "a", "b", "long" * 150])
+VALUES = st.recursive(
+    st.lists(ITEMS, max_size=14) | st.lists(st.integers(0, 3)) | st.just("text" * 200),
+    lambda inner: st.dictionaries(KEYS, inner),
+    max_leaves=6,
 )
 
 

@@ -1,8 +1,9 @@
 """How graph values are stored, so that a thread's size grows with what is new in it.
 
 A message or any other large value is stored once per thread, under the digest of its content.
-A long list is stored as its difference from an earlier list. What is left of a value is a
-small tree of references, `Packed`, which goes in the row that owns it.
+A long list is stored as its difference from an earlier list, and a large dict as a long list of
+entries. What is left of a value is a small tree of references, `Packed`, which goes in the row
+that owns it.
 """
 
 import os
@@ -49,28 +50,40 @@ class Slice(_Node, tag=5, frozen=True):
     stop: int
 
 
+class LongDict(_Node, tag=6, frozen=True):
+    digest: bytes  # of its list of entries
+
+
+class Entry(_Node, tag=7, frozen=True):
+    key: str
+    value: bytes  # an encoded `Packed`, so that entries are quick to hash and compare
+
+
 class ListEdit(_Node, frozen=True):
     """A list, as slices of the list `base` and new items."""
 
     base: bytes | None
-    parts: list[Slice | Inline | Blob]
+    parts: list[Slice | Inline | Blob | Entry]
 
 
 Leaf = Inline | Blob
-Packed = Inline | Blob | ShortList | LongList | Fields
+Item = Inline | Blob | Entry
+Packed = Inline | Blob | ShortList | LongList | Fields | LongDict
 
 
 class KnownList(NamedTuple):
     """A long list, both as it is stored and rebuilt."""
 
     digest: bytes
-    leaves: list[Leaf]
+    leaves: list[Item]
     values: Sequence[Any]
     size: int  # at least the values' bytes
 
 
 encode = msgspec.msgpack.Encoder().encode
 decode_packed = msgspec.msgpack.Decoder[Packed](Packed).decode
+decode_inline = msgspec.msgpack.Decoder(Inline).decode
+decode_edit = msgspec.msgpack.Decoder(ListEdit).decode
 
 # Copying one of these is several times quicker than validating a stored message again.
 BLANK_MESSAGES: dict[str, BaseMessage] = {

@@ -16,7 +16,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from sqlalchemy import Connection, bindparam, delete, select
 
 from tailrace.db.checkpoints.compression import decompress
-from tailrace.db.checkpoints.unpacker import Unpacker
+from tailrace.db.checkpoints.unpacker import HistoryUnpacker, Unpacker
 from tailrace.db.checkpoints.values import KnownList, Packed, decode_packed
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import checkpoint_writes as writes
@@ -90,7 +90,7 @@ def search(
     groups = defaultdict(list)
     with connection.execute(query if metadata else query.limit(limit)) as rows:
         for row in rows:
-            found = serializer.loads_typed(_decode_body(row.body).metadata)
+            found = serializer.loads_typed(decode_body(row.body).metadata)
             if all(found.get(key) == value for key, value in metadata.items()):
                 groups[row.thread_id, row.namespace].append(row)
                 if (limit := limit - 1) == 0:
@@ -114,7 +114,7 @@ def deltas(
     unseeded, rows = set(channels), []
     while unseeded and row and row.parent_id:
         if row := _BY_ID.first(connection, where | {"of_id": row.parent_id}):
-            body = _decode_body(row.body)
+            body = decode_body(row.body)
             body.channels = {name: body.channels[name] for name in unseeded & {*body.channels}}
             rows.append((row.id, body, set(unseeded)))
             unseeded -= body.channels.keys()
@@ -126,9 +126,9 @@ def deltas(
     packed = [*seeds.values(), *(value for *_, value in written)]
     unpack = Unpacker(connection, thread, packed, serializer).unpack
     for task, name, value in written:
-        histories[name]["writes"].append((task, name, unpack(value)))
+        histories[name]["writes"].append((task, name, unpack(value, name)))
     for name, value in seeds.items():
-        histories[name]["seed"] = unpack(value)
+        histories[name]["seed"] = unpack(value, name)
     return histories
 
 
@@ -173,7 +173,7 @@ def _pending(
     return pending
 
 
-def _decode_body(data: bytes) -> Body:
+def decode_body(data: bytes) -> Body:
     return _decode(decompress(data))
 
 
@@ -185,22 +185,23 @@ def _load(
 ) -> list[Loaded]:
     """`rows` are of one thread and namespace, newest first."""
     thread, namespace = ThreadKey(rows[0].owner, rows[0].thread_id), rows[0].namespace
-    bodies = {row.id: _decode_body(row.body) for row in rows}
+    bodies = {row.id: decode_body(row.body) for row in rows}
     pending = _pending(connection, thread, namespace, rows[-1].id, rows[0].id)
     packed = [value for id in bodies for *_, value in pending[id]]
     packed += (value for body in bodies.values() for value in body.channels.values())
-    unpacker = Unpacker(connection, thread, packed, serializer, known)
+    unpacker_class = HistoryUnpacker if len(rows) > 1 else Unpacker
+    unpacker = unpacker_class(connection, thread, packed, serializer, known)
 
     def rebuild(row: Any) -> Loaded:
         body = bodies[row.id]
-        values = {name: unpacker.unpack(value) for name, value in body.channels.items()}
+        values = {name: unpacker.unpack(value, name) for name, value in body.channels.items()}
         rest = serializer.loads_typed(body.bookkeeping)
         saved = CheckpointTuple(
             address(thread.thread_id, namespace, row.id),
             cast(Checkpoint, rest | {"id": row.id, "channel_values": values}),
             cast(CheckpointMetadata, serializer.loads_typed(body.metadata)),
             address(thread.thread_id, namespace, row.parent_id) if row.parent_id else None,
-            [(task, channel, unpacker.unpack(value)) for task, channel, value in pending[row.id]],
+            [(task, name, unpacker.unpack(value, name)) for task, name, value in pending[row.id]],
         )
         return Loaded(saved, body.channels, unpacker)
 

@@ -9,15 +9,14 @@ from msgspec.structs import replace
 from sqlalchemy import Connection, bindparam, delete, select, text, update
 
 from tailrace.db.checkpoints.compression import compress, decompress
-from tailrace.db.checkpoints.unpacker import Unpacker
-from tailrace.db.checkpoints.values import decode_packed
+from tailrace.db.checkpoints.unpacker import JsonUnpacker
+from tailrace.db.checkpoints.values import Packed, decode_packed
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import log_pages, run_labels, runs
 from tailrace.db.statements import in_thread, insert_if_absent
 from tailrace.db.tables import threads
 from tailrace.db.tables.runs import NO_TURN
 from tailrace.events import Detail, Event, TextDelta
-from tailrace.jsontext import plain
 from tailrace.records import Run, ThreadKey
 
 EVENTS_PER_PAGE = 1000
@@ -78,10 +77,15 @@ def read(connection: Connection, run: Run, cursor: int = 0, *, whole: bool = Fal
     packed = {
         i: decode_packed(e.packed) for i, e in enumerate(events) if type(e) is Detail and e.packed
     }
-    unpack = Unpacker(connection, run.thread, [*packed.values()][::-1]).unpack
+    unpack = JsonUnpacker(connection, run.thread, [*packed.values()][::-1]).unpack
     for position, value in packed.items():
-        events[position] = replace(events[position], data=plain(unpack(value)))
+        events[position] = replace(events[position], data=unpack(value, "log"))
     return events
+
+
+def packed_in(page: bytes) -> list[Packed]:
+    events = _decode(decompress(page))
+    return [decode_packed(e.packed) for e in events if type(e) is Detail and e.packed]
 
 
 def expire(connection: Connection, ended_before: float) -> bool:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, bindparam, delete, func, select, update
 from tailrace.db import schema
 from tailrace.db.checkpoints.compression import decompress
 from tailrace.db.checkpoints.packer import Packer
-from tailrace.db.checkpoints.unpacker import Unpacker
+from tailrace.db.checkpoints.unpacker import Unpacker, UnreadableValue
 from tailrace.db.checkpoints.values import decode_packed, encode
 from tailrace.db.outbox import Outbox, write_rows
 from tailrace.db.prepared import Prepared
@@ -65,7 +65,10 @@ def threads_saying(connection: Connection, among: Sequence[Thread], text: str) -
     likely = _with_bytes(connection, among, wanted)
 
     def says(thread: Thread) -> bool:
-        said = (m for turn in transcript(connection, thread.key) for m in turn.messages)
+        try:
+            said = [m for turn in transcript(connection, thread.key) for m in turn.messages]
+        except UnreadableValue:
+            return False
         return any(wanted in m.text.casefold() for m in said if m.type in ("human", "ai"))
 
     return [

@@ -31,6 +31,7 @@ class ThreadReply(TypedDict, total=False):
     values: Any
     interrupts: dict[str, list[Json]]
     extracted: Json
+    error: Json
 
 
 class RunReply(TypedDict, total=False):

@@ -1,21 +1,24 @@
 """A thread's state, its history, and updates to it."""
 
 import asyncio
+from collections.abc import AsyncIterator
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
-from langgraph.types import StateUpdate
+from langgraph.types import StateSnapshot, StateUpdate
+from msgspec import Raw
 from pydantic import BeforeValidator, Field
 
 from tailrace.http.auth import principal_of
 from tailrace.http.bodies import Body, Names, json_response
-from tailrace.jsontext import Json
+from tailrace.jsontext import Json, dumps, plain
 from tailrace.protocols.common.client_messages import with_parsed_messages
 from tailrace.protocols.langgraph.replies import CheckpointReply, StateReply
 from tailrace.protocols.langgraph.shapes import THREAD, checkpoint_shape, selected, state_shape
 from tailrace.services import Services
 from tailrace.threads.state import ThreadState
 
+STATES_PER_PAGE = 50
 CheckpointId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{0,64}$")]
 Selection = Annotated[list[str] | None, Query()]
 
@@ -80,7 +83,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
     ) -> Response:
         state = await opened(request, thread_id, body)
         found = await state.at(body.at, subgraphs=body.subgraphs)
-        return json_response(_selected(state_shape(found), body.select))
+        return json_response(_selected(found, body.select))
 
     @router.get(f"{THREAD}/state", summary="Get a thread's latest state", response_model=StateReply)
     async def get_state(
@@ -130,16 +133,10 @@ def add_routes(router: APIRouter, services: Services) -> None:
     async def get_history(request: Request, thread_id: str, body: HistoryQuery) -> Response:
         """Newest first, over all branches. With a checkpoint's id, that state alone."""
         state = await opened(request, thread_id, body)
-        if body.at:
-            found = [await state.at(body.at)]
-        else:
-            found = await state.history(
-                limit=body.limit, before=body.before, metadata=body.metadata
-            )
-        # Every state holds the whole conversation.
-        return await asyncio.to_thread(
-            lambda: json_response([_selected(state_shape(each), body.select) for each in found])
-        )
+        shaped: list[Raw] = []
+        async for page in _history_in_pages(state, body):
+            shaped += await asyncio.to_thread(_encoded, page, body.select)
+        return json_response(shaped)
 
     @router.get(
         f"{THREAD}/history", summary="List a thread's past states", response_model=list[StateReply]
@@ -153,9 +150,33 @@ def add_routes(router: APIRouter, services: Services) -> None:
         return await get_history(request, thread_id, HistoryQuery(limit=limit, before=before))
 
 
-def _selected(state: Json, names: list[str] | None) -> Json:
-    """`values.KEY` picks one key of the values."""
-    keys = [name.removeprefix("values.") for name in names or () if name.startswith("values.")]
-    if keys and names and "values" not in names and isinstance(state["values"], dict):
-        return selected(state, names) | {"values": selected(state["values"], keys)}
-    return selected(state, names)
+async def _history_in_pages(
+    state: ThreadState, query: HistoryQuery
+) -> AsyncIterator[list[StateSnapshot]]:
+    """Load a few states at a time, because every one holds the whole conversation."""
+    if query.at:
+        yield [await state.at(query.at)]
+        return
+    before = query.before
+    for start in range(0, query.limit, STATES_PER_PAGE):
+        size = min(STATES_PER_PAGE, query.limit - start)
+        page = await state.history(limit=size, before=before, metadata=query.metadata)
+        yield page
+        if len(page) < size:
+            return
+        before = page[-1].config["configurable"].get("checkpoint_id")
+
+
+def _encoded(states: list[StateSnapshot], names: list[str] | None) -> list[Raw]:
+    return [Raw(dumps(_selected(state, names))) for state in states]
+
+
+def _selected(state: StateSnapshot, names: list[str] | None) -> Json:
+    """Shape no more values than are asked for. `values.KEY` picks one key of them."""
+    if not names or "values" in names:
+        return selected(state_shape(state), names)
+    keys = [name.removeprefix("values.") for name in names if name.startswith("values.")]
+    shape = selected(state_shape(state._replace(values={})), names)
+    if keys and isinstance(state.values, dict):
+        shape["values"] = plain(selected(state.values, keys))
+    return shape

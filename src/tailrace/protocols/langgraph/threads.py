@@ -1,5 +1,6 @@
 """`/threads`: create, find, change and delete."""
 
+import logging
 import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -10,10 +11,12 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from tailrace.access.principal import Principal
-from tailrace.errors import Conflict, NotFound, TailraceError
+from tailrace.errors import Conflict, Forbidden, NotFound, TailraceError, Unavailable
+from tailrace.events import Failure
 from tailrace.http.auth import principal_of
 from tailrace.http.bodies import Body, Metadata, Names, json_response
 from tailrace.jsontext import Json, contains
+from tailrace.protocols.langgraph.encoder import error_shape
 from tailrace.protocols.langgraph.replies import ThreadReply
 from tailrace.protocols.langgraph.shapes import (
     THREAD,
@@ -33,6 +36,7 @@ PAGE = 100
 _AGENT_KEYS = ("graph_id", "assistant_id")
 _FROM_STATE = {"values", "interrupts", "state_updated_at"}
 _STEP_OF_PATH = re.compile(r"\[(-?\d{1,9})\]|([^.\[\]]+)")
+logger = logging.getLogger(__name__)
 
 
 class ThreadChange(Body):
@@ -101,7 +105,7 @@ class ThreadShapes:
         self, query: ThreadQuery, limit: int, offset: int = 0, *, with_state: bool = True
     ) -> list[Json]:
         found = await self._threads.search(self._principal, query, limit, offset)
-        return [await self._shape(thread, status, with_state) for thread, status in found]
+        return [await self._listed(thread, status, with_state) for thread, status in found]
 
     async def with_values(self, query: ThreadQuery, values: Json) -> AsyncIterator[Json]:
         for offset in count(0, PAGE):
@@ -110,6 +114,19 @@ class ThreadShapes:
             for shape in page:
                 if contains(shape["values"], values):
                     yield shape
+
+    async def _listed(self, thread: Thread, status: Status, with_state: bool) -> Json:
+        """Shape a thread for a list, which one whose state cannot be read must not fail."""
+        try:
+            return await self._shape(thread, status, with_state)
+        except (Unavailable, Forbidden):
+            raise
+        except TailraceError as error:
+            failure = Failure(error.code, error.message)
+        except Exception:  # its graph's reducer or schema refuses what was stored
+            logger.exception("The state of thread %r cannot be read", thread.thread_id)
+            failure = Failure("unreadable_state", "The server's log has the cause.")
+        return thread_shape(thread, "failed", None) | {"error": error_shape(failure)}
 
     async def _shape(self, thread: Thread, status: Status, with_state: bool) -> Json:
         state = None
