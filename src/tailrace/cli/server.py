@@ -2,9 +2,12 @@
 
 import asyncio
 import gc
+import logging
+import os
 import signal
 import socket
 import sys
+import threading
 import typing
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -20,10 +23,14 @@ from tailrace.cli.logs import configure_logging
 from tailrace.cli.processes import BACKLOG
 from tailrace.config import Settings
 from tailrace.errors import ConfigError
+from tailrace.runs.blocked_loop import node_running_in
 from tailrace.web.app import app_for
 from tailrace.web.server import Server
 
 CLOSING_SECONDS = 3
+EXIT_SECONDS = 3  # from the server's end, for threads and exit handlers
+OVERTIME_SECONDS = 12  # past the grace, for runs to be stored and connections closed
+logger = logging.getLogger(__name__)
 
 
 def run_server(settings: Settings, listener: socket.socket, *, demo: bool, greets: bool) -> None:
@@ -69,6 +76,8 @@ class _Uvicorn(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Uvicorn's own would die of the signal in the end."""
         self._ctrl_c_count += sig == signal.SIGINT
+        if not self.should_exit:
+            _exit_within(self._engine.settings.shutdown_grace_seconds + OVERTIME_SECONDS)
         self.should_exit = self._engine.draining = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -79,6 +88,25 @@ class _Uvicorn(uvicorn.Server):
         draining.cancel()
         await self._engine.interrupt()
         await super().shutdown(sockets)
+        _exit_within(EXIT_SECONDS)
+
+
+def _exit_within(seconds: float) -> None:
+    """Python would wait for ever for a node that is stuck, in a thread or on the loop."""
+    timer = threading.Timer(seconds, _exit_now)
+    timer.daemon = True
+    timer.start()
+
+
+def _exit_now() -> None:
+    try:
+        for thread in threading.enumerate():
+            node = node_running_in(thread.ident or 0)
+            if node:
+                logger.warning("Exiting while the node %r is stuck at %s.", node.name, node.line)
+        sys.stdout.flush()
+    finally:
+        os._exit(0)
 
 
 def _tune_process() -> None:

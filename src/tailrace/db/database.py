@@ -10,7 +10,7 @@ from functools import partial
 from threading import get_ident
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, select
 from sqlalchemy.exc import DBAPIError, OperationalError
 
 from tailrace.db.workers import Workers
@@ -115,6 +115,15 @@ class Database:
         self._waiting.append((query, None))
         asyncio.get_running_loop().call_later(SOON_SECONDS, self._start_committing)
 
+    async def ping(self) -> None:
+        """Return once a reader and the writer have each been to the database. Nothing is stored."""
+
+        def query(connection: Connection) -> None:
+            connection.execute(select(1))
+
+        await self.read(query)
+        await self.write_unsynced(query)
+
     async def erase_deleted(self) -> None:
         """Erase what is left of deleted rows. Callers that come together share one pass."""
         if self._erasure is None or self._erasure.running() or self._erasure.done():
@@ -137,8 +146,8 @@ class Database:
     ) -> AbstractContextManager[Connection]:
         """Open a blocking transaction, for code that is not on the event loop.
 
-        The database may end one that is not `long` if it stands idle for seconds. `often` keeps the
-        connection for the calling thread, which must last as long as the server.
+        The database may end a write that is not `long` if it stands idle for seconds. `often` keeps
+        the connection for the calling thread, which must last as long as the server.
         """
         access = Access.WRITE if write else Access.READ
         return self._transaction(access, long=long, often=often)
@@ -167,13 +176,14 @@ class Database:
 
     def _run(self, query: Query, access: Access) -> Any:
         """Run a query, retrying while the database restarts. In a long outage, fail at once."""
+        since = None  # its own, or a query that always loses its connection would never give up
         while True:
             try:
                 with self._transaction(access, often=True) as connection:
                     result = query(connection)
             except Disconnected:
-                since = self._down_since or time.monotonic()
-                self._down_since = since
+                self._down_since = self._down_since or time.monotonic()
+                since = since or self._down_since
                 is_long = time.monotonic() - since > OUTAGE_PATIENCE_SECONDS
                 if is_long or self._closing:
                     raise

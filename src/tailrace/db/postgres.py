@@ -16,6 +16,7 @@ from tailrace.db.statements import JSON_CODEC
 from tailrace.db.workers import Leases, Workers
 from tailrace.errors import StorageError
 
+READ_IDLE_SECONDS = 600
 _LOCK = int.from_bytes(b"tailrace")
 _CHANNEL = "tailrace"
 # So that a database that has vanished is noticed in seconds, not in the system's minutes.
@@ -60,7 +61,11 @@ class Postgres:
     def begin(self, connection: Connection, access: Access, *, long: bool) -> None:
         """Begin a transaction and give it its settings, in one round trip."""
         # A replica that freezes inside a transaction must lose its locks before its lease.
-        idle_milliseconds = 0 if long else round(self._lease_seconds * 1000 * 2 / 3)
+        idle_milliseconds = round(self._lease_seconds * 1000 * 2 / 3)
+        if long:
+            idle_milliseconds = 0
+        elif access is Access.READ:  # it locks no row, and may take a while over what it has read
+            idle_milliseconds = READ_IDLE_SECONDS * 1000
         sql = (
             f"BEGIN ISOLATION LEVEL {_ISOLATION[access]};"
             f"SET LOCAL idle_in_transaction_session_timeout = {idle_milliseconds};"

@@ -18,6 +18,7 @@ from filelock import FileLock, Timeout
 if TYPE_CHECKING:
     import psycopg
 
+ARCHIVED = "archive"  # the worker of a run that was live when its database was copied
 RENEWALS_PER_LEASE = 10
 TICK_SECONDS = 0.2
 logger = logging.getLogger(__name__)

@@ -8,19 +8,28 @@ from contextlib import asynccontextmanager
 
 from sqlalchemy import Connection
 
+from tailrace.db.checkpoints.unpacker import UnreadableValue
 from tailrace.db.tables import logs, runs
 from tailrace.db.tables.runs import NOBODY
-from tailrace.db.workers import Workers
+from tailrace.db.workers import ARCHIVED, Workers
 from tailrace.errors import StorageError
-from tailrace.events import Event
+from tailrace.events import Event, Failure
 from tailrace.records import Run
 from tailrace.runs import outcome
+from tailrace.runs.blocked_loop import watching_loop
 from tailrace.runs.engine import Engine
 from tailrace.runs.writer import commit_all
 
 FLUSH_SECONDS = 0.25
 RECOVERY_SECONDS = 1
 DAY = 86_400
+_RESTORED = outcome.failed(
+    Failure(
+        "interrupted",
+        "This run was restored from a backup that was made before it ended. "
+        "It may have done more than is shown.",
+    )
+)
 logger = logging.getLogger(__name__)
 
 
@@ -44,7 +53,8 @@ class Maintenance:
         ]
         tasks = [asyncio.create_task(_repeat(job, seconds)) for job, seconds in schedule]
         try:
-            yield
+            with watching_loop():
+                yield
         finally:
             await self._engine.interrupt()
             for task in tasks:
@@ -76,28 +86,28 @@ class Maintenance:
         if engine.draining:
             return
         busy = await self._database.read(runs.busy_workers)
-        gone = await self._workers.gone(busy - {NOBODY, engine.worker})
-        for worker in gone | (busy & {NOBODY, engine.worker}):
+        never_gone = {NOBODY, ARCHIVED, engine.worker}
+        gone = await self._workers.gone(busy - never_gone)
+        for worker in gone | (busy & never_gone):
             run_ids = await self._database.read(runs.held_by, worker)
             if worker == engine.worker:
                 # Ours, and twice in a row nothing is running it: its admission was cut off.
                 earlier, self._strays = self._strays, run_ids - engine.live.keys()
                 run_ids = earlier & self._strays
             if run_ids:
-                for run, events in await self._database.write(self._take_over, worker, run_ids):
-                    self._go_on_with(run, events)
+                taken = await self._database.write(runs.take_over, run_ids, worker, engine.worker)
+                for run in taken:
+                    # Not in the write, for which every other would wait: a log may be long.
+                    events = await self._database.read(_log_of, run)
+                    self._go_on_with(run, events, is_archived=worker == ARCHIVED)
 
-    def _take_over(
-        self, connection: Connection, worker: str, run_ids: set[str]
-    ) -> list[tuple[Run, list[Event]]]:
-        taken = runs.take_over(connection, run_ids, worker, self._engine.worker)
-        return [(run, logs.read(connection, run, whole=True)) for run in taken]
-
-    def _go_on_with(self, run: Run, events: list[Event]) -> None:
+    def _go_on_with(self, run: Run, events: list[Event], *, is_archived: bool) -> None:
         if run.id in self._engine.live:
             return
         live = self._engine.adopt(run, events=events)
-        if run.stop_requested:
+        if is_archived:
+            live.stop(_RESTORED)
+        elif run.stop_requested:
             live.cancel(run.stop_requested)
         elif run.status == "queued" and not run.brought_secrets:
             live.audience.on_disconnect = "continue"
@@ -109,6 +119,13 @@ class Maintenance:
         ended_before = time.time() - self._engine.settings.log_retention_days * DAY
         while await self._database.write(logs.expire, ended_before):
             pass
+
+
+def _log_of(connection: Connection, run: Run) -> list[Event]:
+    try:
+        return logs.read(connection, run, whole=True)
+    except UnreadableValue:  # the run must end all the same
+        return []
 
 
 async def _repeat(job: Callable[[], Awaitable[None]], seconds: float) -> None:

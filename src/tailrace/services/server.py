@@ -2,8 +2,6 @@
 
 import asyncio
 
-from sqlalchemy import select
-
 from tailrace.access.policy import Policy
 from tailrace.access.principal import Action, Principal
 from tailrace.errors import StorageError, Unavailable
@@ -31,9 +29,9 @@ class ServerService(Service):
             raise Unavailable("The server is shutting down.", retry_after=1)
         try:
             async with asyncio.timeout(READY_SECONDS):
-                await self._database.read(lambda connection: connection.scalar(select(1)))
+                await self._database.ping()
         except TimeoutError:
-            raise StorageError("The database does not answer.") from None
+            raise StorageError("The database does not answer, or its writer is stuck.") from None
 
     async def metrics(self, principal: Principal) -> bytes:
         await self._authorize(principal, "server", "read_metrics")
