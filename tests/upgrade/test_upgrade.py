@@ -26,8 +26,8 @@ V3 = NAMED["v3"]
 class Upgraded:
     """Today's server on recorded data, and the notes that came with that data."""
 
-    def __init__(self, server, shop, notes):
-        self.server, self.shop = server, shop
+    def __init__(self, server, shop, notes, way):
+        self.server, self.shop, self.way = server, shop, way
         self.tokens, self.threads, self.turns = notes["tokens"], notes["threads"], notes["turns"]
         server.http.headers.update(bearer(self.tokens["admin"]))
         self.expected = {each["path"]: each["reply"] for each in notes["replies"]}
@@ -74,9 +74,9 @@ def upgraded(request, serve_for_module, tmp_path_factory):
             notes = recorded(format, "postgresql.json")
         else:
             (folder / "archive").write_bytes(recorded(format, "archive"))
-            imported = server.command("import", "archive")
+            imported = server.command("import", "archive", "--trust")  # it has the graph's classes
             assert imported.returncode == 0, imported.stderr
-        yield Upgraded(server.start(), shop, json.loads(notes))
+        yield Upgraded(server.start(), shop, json.loads(notes), way)
         shut_down(server)
 
 
@@ -180,8 +180,12 @@ def test_a_failed_request_sent_again_is_the_same_turn(upgraded):
     assert roles == ["user", "assistant"]
 
 
-def test_a_run_that_was_live_is_recovered(upgraded, sim):
+def test_a_run_that_was_live_is_recovered_unless_it_comes_from_an_archive(upgraded, sim):
     sim.release("crashed")
+    if upgraded.way.startswith("archive"):
+        (run,) = upgraded.server.runs(thread_id=upgraded.threads["crashed"])
+        assert "backup" in upgraded.server.ended(run["id"])["error"]["message"]
+        return
 
     wait_until(lambda: upgraded.last_run("crashed")["status"] == "completed")
 

@@ -10,6 +10,7 @@ from sqlalchemy.exc import ArgumentError, DatabaseError
 from tailrace.config import Settings
 from tailrace.db import migrations
 from tailrace.db.database import Backend, Database
+from tailrace.db.permissions import make_data_folder
 from tailrace.db.sqlite import Sqlite
 from tailrace.errors import ConfigError, StorageError
 
@@ -35,6 +36,7 @@ def open_file(path: Path) -> Database:
 
 def _backend(settings: Settings) -> Backend:
     if settings.database_url is None:
+        make_data_folder(settings.data)
         return Sqlite(settings.data / "tailrace.db")
     try:
         url = make_url(settings.database_url.get_secret_value())

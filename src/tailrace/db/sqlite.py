@@ -9,6 +9,7 @@ from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import OperationalError
 
 from tailrace.db.database import Access
+from tailrace.db.permissions import FILE_MODE, FOLDER_MODE, make_private
 from tailrace.db.statements import JSON_CODEC
 from tailrace.db.workers import FileLocks, Workers
 from tailrace.errors import StorageError
@@ -25,7 +26,7 @@ class Sqlite:
     hears_announcements = False
 
     def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        _make_private_file(path)
         self.path = path
         self.engine = create_engine(
             URL.create("sqlite", database=str(path)),
@@ -85,6 +86,16 @@ class Sqlite:
 
     def workers(self) -> Workers:
         return FileLocks(self.path.with_suffix(".workers"))
+
+
+def _make_private_file(path: Path) -> None:
+    """SQLite gives a new log the mode of its database."""
+    path.parent.mkdir(FOLDER_MODE, parents=True, exist_ok=True)
+    # One that exists is not opened: closing it would drop the locks that this process has on it.
+    with suppress(FileExistsError):
+        path.touch(FILE_MODE, exist_ok=False)
+    for suffix in "", "-wal", "-shm":
+        make_private(Path(f"{path}{suffix}"))
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

@@ -5,18 +5,27 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, select, true, union
+from sqlalchemy import ColumnElement, Connection, Table, exists, select, true, union
 
 from tailrace.db import schema
 from tailrace.db.database import Database
 from tailrace.db.schema import runs, threads
 from tailrace.db.statements import insert_if_absent
-from tailrace.db.tables import files
+from tailrace.db.tables import files, mirrors
+from tailrace.db.tables import threads as stored_threads
+from tailrace.db.workers import ARCHIVED
+from tailrace.records import ThreadKey
 
 THREADS_PER_COMMIT = 50
 ROWS_PER_STATEMENT = 200
-# These describe a server, its data folder or its totals, not what its users have stored.
-NOT_COPIED = schema.workers, schema.mirrors, schema.milestones, schema.file_usage
+# These describe a server, its live runs, its folder or its totals, not what users have stored.
+NOT_COPIED = (
+    schema.workers,
+    schema.mirrors,
+    schema.milestones,
+    schema.file_usage,
+    schema.savepoints,
+)
 OF_NO_THREAD = schema.file_contents, schema.files, schema.skills, schema.tokens
 _OF_A_THREAD = [t for t in schema.metadata.sorted_tables if t not in (*NOT_COPIED, *OF_NO_THREAD)]
 
@@ -33,7 +42,7 @@ def copy_all(
     """Copy one owner's data, or everyone's. Both databases have been migrated to the newest format.
 
     A thread is copied whole or not at all, and never into one that the target has. So a copy that
-    was cut off can be run again.
+    was cut off can be run again. A live run is copied as one that nobody is to go on with.
     """
     copied = Copied()
     done = 0
@@ -63,12 +72,29 @@ def _copy_threads(
     def conversations(ids: list[str]) -> int:
         return len(reading.execute(select(threads.c.thread_id).where(among(threads, ids))).all())
 
+    _remove_stand_ins(reading, writing, owner, ids)
     taken = {key[1] for key in _thread_keys(writing, among(threads, ids), among(runs, ids))}
     new = [thread_id for thread_id in ids if thread_id not in taken]
     for table in _OF_A_THREAD:
         _copy(reading, writing, table, among(table, new))
     copied.threads += conversations(new)
     copied.skipped += conversations([*taken])
+
+
+def _remove_stand_ins(reading: Connection, writing: Connection, owner: str, ids: list[str]) -> None:
+    """Remove the threads that were made from their own session files, and have only their text."""
+
+    def starts(connection: Connection, where: ColumnElement[bool]) -> dict[str, float]:
+        query = select(threads.c.thread_id, threads.c.created_at).where(
+            threads.c.owner == owner, threads.c.thread_id.in_(ids), where
+        )
+        return dict(connection.execute(query).all())
+
+    has_runs = exists().where(runs.c.owner == owner, runs.c.thread_id == threads.c.thread_id)
+    originals = starts(reading, has_runs)
+    for thread_id, start in starts(writing, ~has_runs).items():
+        if thread_id in originals and mirrors.is_same_start(start, originals[thread_id]):
+            stored_threads.delete(writing, ThreadKey(owner, thread_id))
 
 
 def _thread_keys(
@@ -99,4 +125,16 @@ def _copy(reading: Connection, writing: Connection, table: Table, where: Any) ->
     size = 1 if table is schema.file_contents else ROWS_PER_STATEMENT
     rows = reading.execute(select(table).where(where).execution_options(yield_per=size))
     for batch in rows.mappings().partitions():
-        writing.execute(insert_if_absent(table), [dict(row) for row in batch])
+        copies = [dict(row) for row in batch]
+        if table is runs:
+            _disarm(copies)
+        writing.execute(insert_if_absent(table), copies)
+
+
+def _disarm(copied_runs: list[dict[str, Any]]) -> None:
+    """A live run went on after it was copied, so to recover it would repeat its side effects."""
+    for run in copied_runs:
+        if run["worker"] is not None:
+            run["worker"] = ARCHIVED
+            # In case the server that takes it over dies before it has ended it.
+            run["stop_requested"] = "keep"

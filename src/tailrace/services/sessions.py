@@ -11,19 +11,19 @@ from tailrace.runs.engine import Engine
 from tailrace.services import session_format
 from tailrace.services.service import Service, check_thread, thread_key
 from tailrace.services.session_files import SessionFiles
+from tailrace.services.session_import import take_in_at_start
 
 
 class SessionService(Service):
     def __init__(self, policy: Policy, engine: Engine) -> None:
         super().__init__(policy, engine)
-        self._files: SessionFiles | None = None
-        keeps_files = self._settings.mirror_sessions
-        if keeps_files is None:
-            keeps_files = not self._database.backend.shared
-        if keeps_files:
-            self._files = SessionFiles(self._database, self._settings.data / "sessions")
-            self._files.import_once()
-            engine.hooks.append(self._files)
+        writes = self._settings.mirror_sessions
+        if writes is None:
+            writes = not self._database.backend.shared
+        folder = self._settings.data / "sessions"
+        take_in_at_start(self._database, folder, mirrors_sessions=writes)
+        self._files = SessionFiles(self._database, folder, writes=writes)
+        engine.hooks.append(self._files)
 
     async def get(self, principal: Principal, session_id: str) -> Json:
         within = await self._authorize(principal, "threads", "read", thread_id=session_id)
@@ -41,8 +41,7 @@ class SessionService(Service):
         def create(connection: Connection) -> None:
             threads.create(connection, Thread(**key.columns, title=title, metadata=within.metadata))
             check_thread(within, threads.get(connection, key))
-            if self._files:
-                self._files.claim_file(connection, key)
+            self._files.claim_file(connection, key)
 
         await self._database.write(create)
         await self._engine.thread_changed(key)
