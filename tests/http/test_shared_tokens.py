@@ -12,7 +12,14 @@ from tests.support.tokens import bearer, issue
 from tests.support.wires import WIRES, frames_of
 
 GRAPH = """
+from dataclasses import dataclass
+
 from langgraph.graph import START, MessagesState, StateGraph
+
+@dataclass
+class Context:
+    system_prompt: str = "Our prompt"
+    user_id: str = ""
 
 class State(MessagesState):
     user_id: str
@@ -21,7 +28,7 @@ def say(state, config):
     claims = [each.get("user_id") for each in (state, config["configurable"], config["metadata"])]
     return {"messages": [("ai", f"Claimed: {any(claims)}")]}
 
-graph = StateGraph(State).add_node(say).add_edge(START, "say")
+graph = StateGraph(State, Context).add_node(say).add_edge(START, "say")
 """
 CONFIG = """
 [agents.agent]
@@ -112,6 +119,16 @@ def test_each_grant_allows_its_own_requests_and_no_others(server, grant):
         refused = server.http.post(path, json=body, headers=others[agent])
         assert (refused.status_code, f"--allow {grant}" in refused.text) == (403, True), body
         assert server.http.post(path, json=body, headers=granted[agent]).status_code == 200, body
+
+
+def test_a_prompt_among_a_graphs_defaults_needs_debug(server):
+    schemas = "/mine/config_schema", "/mine/c/N4XyA/config_schema", "/assistants/mine/schemas"
+    plain, debugging = page(server, "mine"), page(server, "mine", ["debug"])
+
+    for path in *schemas, "/assistants/mine/subgraphs", "/assistants/mine/graph":
+        assert server.http.get(path, headers=plain).status_code == 403
+    for path in schemas:
+        assert "Our prompt" in server.http.get(path, headers=debugging).text
 
 
 @pytest.mark.parametrize("wire", CHATS, ids=lambda wire: wire.name)

@@ -9,7 +9,7 @@ _NEEDS_OWNER = "This token may only run its agent. For this, use a token made wi
 _REFUSALS: dict[Action, str] = {
     "resume": "This token may not approve or go on with a run. Use a token made with --owner.",
     "debug": (
-        "This token may not see a run's steps, pause at them or try drafts. "
+        "This token may not see how its agent works, pause it or try drafts. "
         "Use one made with --allow debug."
     ),
     "override": (

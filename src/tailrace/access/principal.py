@@ -25,7 +25,7 @@ Action = Literal[
     "roll_back",
     "resume",  # go on with a turn that waits or was cut short
     "instruct",  # give the model instructions that it should trust
-    "debug",  # see the steps of its own run, pause at them, and try drafts of skills
+    "debug",  # see a graph and its own run's steps, pause at them, and try drafts of skills
     "override",  # replace the variables of an agent's tools
     "configure",  # give a graph a config, a context, or state beside its messages
     "choose_model",  # among those that the agent lists, and how hard it thinks

@@ -48,6 +48,11 @@ def add_routes(router: APIRouter, services: Services) -> None:
     async def picked(request: Request, assistant_id: str) -> Agent:
         return await services.assistants.get(principal_of(request), assistant_id)
 
+    async def opened(request: Request, assistant_id: str) -> Agent:
+        """The agent, to show how it is made. A default in its schemas may be its prompt."""
+        await services.runs.require(principal_of(request), "debug")
+        return await picked(request, assistant_id)
+
     async def matching(request: Request, wanted: AssistantFilter) -> list[Json]:
         agents = await services.assistants.search(principal_of(request))
         shapes = (
@@ -87,7 +92,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
     ) -> Response:
         """`xray` is true, or the depth to which subgraphs are drawn."""
         depth = int(xray) if xray.isdecimal() and len(xray) < 4 else xray.lower() == "true"
-        graph = (await picked(request, assistant_id)).graph
+        graph = (await opened(request, assistant_id)).graph
         try:
             drawn = await graph.aget_graph(xray=depth)
         except NotImplementedError:
@@ -97,7 +102,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
     @router.get(f"{ASSISTANT}/schemas", summary="Get an agent's schemas", response_model=Json)
     async def get_assistant_schemas(request: Request, assistant_id: str) -> Response:
         """A schema that JSON Schema cannot express is null."""
-        agent = await picked(request, assistant_id)
+        agent = await opened(request, assistant_id)
         graph = agent.graph if agent.has_public_state else _chat_graph()
         return json_response(await asyncio.to_thread(_schemas, agent.name, graph))
 
@@ -111,7 +116,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
         request: Request, assistant_id: str, namespace: str | None = None, recurse: bool = False
     ) -> Response:
         """Each subgraph's schemas, by its namespace."""
-        agent = await picked(request, assistant_id)
+        agent = await opened(request, assistant_id)
         found = agent.graph.get_subgraphs(namespace=namespace, recurse=recurse)
         return json_response(
             {

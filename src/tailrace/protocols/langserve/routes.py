@@ -118,6 +118,7 @@ class Endpoints:
 
     async def config_schema(self, request: Request, agent: str, config_hash: str = "") -> Response:
         """The JSON Schema of the agent's config."""
+        await self._services.runs.require(principal_of(request), "debug")  # it has the defaults
         return await self._schema("config", request, agent, config_hash)
 
     async def playground(self, request: Request, agent: str) -> Response:
