@@ -1,5 +1,6 @@
 """A user's own graph as an agent."""
 
+import logging
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import is_dataclass
@@ -7,6 +8,7 @@ from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableBinding, RunnableConfig
 from langgraph.channels import BinaryOperatorAggregate
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import StateGraph, add_messages
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
@@ -19,6 +21,7 @@ from tailrace.agents.runnable import as_graph
 from tailrace.errors import ConfigError, InvalidRequest
 
 _DELTA_CHANNELS = {"DeltaChannel", "TranscriptChannel"}  # early LangGraph has neither
+logger = logging.getLogger(__name__)
 
 
 class GraphAgent(Agent):
@@ -109,6 +112,14 @@ class GraphAgent(Agent):
         self.forecaster = Forecaster(self.graph, self._answer_nodes)
         if isinstance(made, Runnable) and not isinstance(_unbound(made), Pregel):
             self.runnable = made
+        own = getattr(getattr(made, "bound", made), "checkpointer", None)
+        if isinstance(own, BaseCheckpointSaver):
+            logger.warning(
+                "The graph %r has a checkpointer of its own (%s), which is replaced. Its threads "
+                "are kept in Tailrace's database, and those that it has stored are not read.",
+                self.name,
+                type(own).__name__,
+            )
 
     def _compile(self, made: object) -> Graph:
         if isinstance(made, StateGraph):

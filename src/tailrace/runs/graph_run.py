@@ -16,6 +16,7 @@ from tailrace.errors import TailraceError
 from tailrace.events import Custom, Failure
 from tailrace.jsontext import plain
 from tailrace.models import failures, lane
+from tailrace.runs.exits import GraphExit, contain_exits
 from tailrace.runs.prepare import StartingPoint
 from tailrace.runs.recording.capture import Capture
 from tailrace.runs.recording.recorder import Recorder
@@ -35,6 +36,7 @@ async def run_graph(
 ) -> None:
     wanted, wrapped = options.capture, agent.runnable is not None
     recorder.forecaster = agent.forecaster
+    contain_exits()
     capture = Capture(recorder.emit, start.packer)
     spans = Spans(capture, scope.run_id, start.input, options, wrapped=wrapped)
     config = _config(scope, options, start)
@@ -78,6 +80,8 @@ async def run_graph(
 
 def describe(error: BaseException, run_id: str, secrets: Secrets) -> Failure:
     """What a client may be told. An unknown error's text may hold anything: it is logged."""
+    if isinstance(error, GraphExit) and error.__cause__:
+        error = error.__cause__
     if is_block(error):
         message = f"The agent blocked a message that held personal data. {error}."
         return Failure("content_blocked", message)

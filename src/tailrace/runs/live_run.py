@@ -1,6 +1,7 @@
 """One live run, from its place in the queue until its ending is decided."""
 
 import asyncio
+import logging
 import time
 from enum import Enum, auto
 from typing import Any
@@ -11,10 +12,12 @@ from tailrace.agents.agent import Agent, RunScope, Secrets
 from tailrace.db import Database
 from tailrace.db.tables.journal import Journal
 from tailrace.db.tables.runs import Signals
+from tailrace.errors import TailraceError
 from tailrace.events import Event, ModelCalled, RunFinished, RunStarted, Usage
 from tailrace.records import Run, Stop
 from tailrace.runs import outcome
 from tailrace.runs.audience import Audience
+from tailrace.runs.finished_calls import FinishedCalls
 from tailrace.runs.graph_run import describe, run_graph
 from tailrace.runs.log import Log
 from tailrace.runs.outcome import Ending
@@ -24,6 +27,7 @@ from tailrace.runs.request import RunOptions
 from tailrace.runs.writer import RunWriter
 
 CANCEL_PATIENCE_SECONDS = 3
+logger = logging.getLogger(__name__)
 
 
 class Phase(Enum):
@@ -54,6 +58,7 @@ class LiveRun:
         self.phase = Phase.QUEUED if run.status == "queued" else Phase.RUNNING
         self.ending: Ending | None = None  # set from the phase ENDING on
         self.decided: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.is_adopted = events is not None  # another server admitted it
         self.log = Log(events)
         self.recorder = Recorder(self.log)
         self.audience = Audience(self.options.on_disconnect, self.stop)
@@ -62,6 +67,7 @@ class LiveRun:
         self._input = input
         self._secrets = secrets
         self.cursor.saver.redact = secrets.redact
+        self._has_raised = False
 
     @property
     def is_discarded(self) -> bool:
@@ -84,18 +90,20 @@ class LiveRun:
         self.log.append(RunStarted(time.time()))
         try:
             start = await prepare(self.cursor, self._input, self.recorder)
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # it runs the graph's reducers
             self._fail(error)
             return
         if self.decided.done():
             return
-        graph = asyncio.create_task(self._run_graph(start))
+        calls = FinishedCalls(self.cursor.saver, self.run, start.pending_writes)
+        graph = asyncio.create_task(self._run_graph(start, calls))
         try:
             await asyncio.shield(self.decided)
         finally:
             graph.cancel()
         if not graph.done():
             await asyncio.wait([graph], timeout=CANCEL_PATIENCE_SECONDS)
+        await self._keep_unfinished_step(calls)
 
     def stop(self, ending: Ending) -> None:
         """Decide how the run ends. The first ending stands."""
@@ -105,12 +113,8 @@ class LiveRun:
             self.decided.set_result(None)
 
     def cancel(self, how: Stop) -> None:
-        """Stop the run for a client. A message that is still queued is withdrawn.
-
-        A retry is only ever stopped: the work in its turn is an earlier run's too.
-        """
-        undoes = how == "rollback" or self.phase is Phase.QUEUED
-        if undoes and not self.run.kind.repeats_input:
+        """Stop the run for a client. A message that is still queued is withdrawn."""
+        if how == "rollback" or self.phase is Phase.QUEUED:
             self.stop(outcome.DISCARDED)
         else:
             self.stop(outcome.STOPPED)
@@ -149,21 +153,41 @@ class LiveRun:
         usage = sum((e.usage for e in self.log.events if type(e) is ModelCalled), Usage())
         return RunFinished(time.time(), ending.status, usage, ending.error)
 
-    async def _run_graph(self, start: StartingPoint) -> None:
+    async def _run_graph(self, start: StartingPoint, calls: FinishedCalls) -> None:
         run, writer = self.run, self.writer
         journal = Journal(writer.database, run.thread, writer.outbox, writer.commit)
         options = self._secrets.restored_to(self.options.agent)
         scope = RunScope(run.id, run.thread, options, self._secrets, journal)
+        if self.options.has_checkpoints and self.agent.recovery != "journal":
+            calls.watch()
         try:
             await run_graph(self.agent, scope, self.options, start, self.recorder)
         except BaseException as error:  # a graph may call `sys.exit`, or cancel itself
+            if self.phase is Phase.RUNNING:
+                await calls.wait_for_running()
             self._fail(error)
         else:
+            if self.recorder.paused:
+                await calls.wait_for_running()
             self.stop(outcome.WAITING if self.recorder.paused else outcome.COMPLETED)
 
     def _fail(self, error: BaseException) -> None:
         if self.phase is Phase.RUNNING:
-            failure = describe(error, self.run.id, self._secrets)
-            self.stop(
-                outcome.failed(replace(failure, message=self._secrets.redact(failure.message)))
-            )
+            self._has_raised = True
+            self.stop(self.ending_for(error))
+
+    def ending_for(self, error: BaseException) -> Ending:
+        failure = describe(error, self.run.id, self._secrets)
+        return outcome.failed(replace(failure, message=self._secrets.redact(failure.message)))
+
+    async def _keep_unfinished_step(self, calls: FinishedCalls) -> None:
+        """Keep its finished tool calls for the next run, but not an answer that made it raise."""
+        ending = self.ending
+        if self.phase is not Phase.ENDING or not (ending and ending.error) or ending.discards:
+            return
+        await calls.store_unreported(self.recorder.results)
+        try:
+            if self._has_raised and await self.cursor.withdraw_answer():
+                self.ending = outcome.asking_again(ending.error)
+        except TailraceError as error:
+            logger.warning("Run %s could not withdraw its answer. %s", self.run.id, error.message)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from tailrace.events import Failure, Outcome
 
 
@@ -11,14 +13,25 @@ class Ending:
     error: Failure | None = None
     discards: bool = False  # the thread is left as if the run had never been
     recovers: bool = False  # another run should go on with the turn
+    asks_again: bool = False  # its answer is withdrawn, and the question before it waits again
 
     @property
     def needs_repair(self) -> bool:
-        return self.status in ("failed", "stopped") and not self.discards
+        return self.status in ("failed", "stopped") and not self.undoes
+
+    @property
+    def undoes(self) -> bool:
+        """Whether the run before it is its thread's last again."""
+        return self.discards or self.asks_again
 
 
 def failed(error: Failure) -> Ending:
     return Ending("failed", error)
+
+
+def asking_again(error: Failure) -> Ending:
+    message = f"{error.message} The question is waiting for an answer again."
+    return Ending("failed", replace(error, message=message), asks_again=True)
 
 
 def silent_for(seconds: float) -> Ending:

@@ -2,25 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import LastValue
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import CheckpointTuple, PendingWrite
 from langgraph.constants import END
 from langgraph.types import Command
 from sqlalchemy import Connection
 
 from tailrace.agents.agent import Agent
-from tailrace.db.checkpoints.checkpointer import Checkpointer
+from tailrace.db.checkpoints.checkpointer import Checkpointer, keep_ids_above
+from tailrace.db.checkpoints.finished_work import FinishedWork
 from tailrace.db.checkpoints.packer import Packer
 from tailrace.db.checkpoints.unpacker import load_value
-from tailrace.db.tables import checkpoints, turns
+from tailrace.db.checkpoints.values import encode
+from tailrace.db.tables import checkpoints, runs, savepoints, turns
 from tailrace.errors import NotFound, StorageError
 from tailrace.events import Place
 from tailrace.internals import CHECKPOINTER_KEY
-from tailrace.records import Run, Turn
+from tailrace.records import Run, RunKind, Turn
 from tailrace.runs.recording.recorder import Recorder
 from tailrace.runs.request import FROM_THE_START, RunOptions, messages_in
 from tailrace.runs.writer import RunLost, RunWriter
@@ -35,6 +38,7 @@ class StartingPoint:
     input: Any  # None goes on from the checkpoint
     config: RunnableConfig
     packer: Packer | None  # stores values by reference to the thread's, if there is a thread
+    pending_writes: Sequence[PendingWrite]  # what earlier runs did of the step that it starts with
 
 
 async def prepare(cursor: "ThreadCursor", input: Any, recorder: Recorder) -> StartingPoint:
@@ -42,13 +46,17 @@ async def prepare(cursor: "ThreadCursor", input: Any, recorder: Recorder) -> Sta
     run = cursor.run
     if run.kind.repeats_input:
         await cursor.undo_repair()
+    elif run.kind is not RunKind.NEW:
+        await cursor.take_savepoint()
     saved = await cursor.locate()
+    if saved and (saved.pending_writes or _is_paused(saved)):
+        await cursor.take_savepoint()
     if cursor.has_reached(saved):
         input = None
     elif input is UNKNOWN:
         input = await cursor.stored_input()
 
-    if saved and run.kind.opens_turn and _abandons_pending_calls(messages_in(input), saved):
+    if saved and _abandons_pending_calls(messages_in(input), saved):
         saved = await cursor.deny_pending(saved)
     if saved and _goes_to_end(input):
         saved = await cursor.give_up_pending(saved, messages_in(input.update))
@@ -67,7 +75,8 @@ async def prepare(cursor: "ThreadCursor", input: Any, recorder: Recorder) -> Sta
     recorder.recall(messages_in(input))
     if messages_in(input):
         input = await cursor.give_instructions(saved, input)
-    return StartingPoint(input, cursor.config(), cursor.packer)
+    pending_writes = saved and saved.pending_writes
+    return StartingPoint(input, cursor.config(), cursor.packer, pending_writes or ())
 
 
 class ThreadCursor:
@@ -81,14 +90,20 @@ class ThreadCursor:
         self, run: Run, options: RunOptions, agent: Agent, writer: RunWriter, input: Any
     ) -> None:
         self.run = run
+        finished_work = None
+        if agent.recovery == "none":  # the others have a journal, or commit at every put
+            finished_work = FinishedWork(partial(writer.commit, synced=False))
         self.saver = Checkpointer(
             writer.database,
             run.owner,
             outbox=writer.outbox,
             commit=writer.commit,
             write_behind=agent.recovery != "checkpoint",
+            finished_work=finished_work,
+            home=run.thread_id,
             histories=agent.histories,
         )
+        self.has_savepoint = False
         self._has_thread = options.has_checkpoints
         self._fork_from = options.fork_from
         self._instructions = None if agent.takes_instructions else options.agent.instructions
@@ -97,6 +112,7 @@ class ThreadCursor:
         self._database = writer.database
         self._checkpoint_id: str | None = None  # None is the latest
         self._messages: list[BaseMessage] | None = None
+        self._taken_over: list[BaseMessage] | None = None  # by a fork from the middle of a turn
         if run.kind.opens_turn and input is not UNKNOWN:
             self._messages = messages_in(input)
 
@@ -150,6 +166,34 @@ class ThreadCursor:
             await self._take_over_turn(saved, shown)
         return saved
 
+    async def take_savepoint(self, removed_from: str | None = None) -> None:
+        """Copy what a rollback must put back, before the run changes more than it adds."""
+        if self.has_savepoint or not self._has_thread:
+            return
+        self.has_savepoint = True
+        point = await self._database.read(savepoints.take, self.run, self._fork_from, removed_from)
+        keep_ids_above(point.newest)
+        await self._writer.write(savepoints.keep, self.run, encode(point))
+
+    async def withdraw_answer(self) -> bool:
+        """Make the question wait again that this run failed to answer, if that repeats no work."""
+        if self.run.kind is not RunKind.RESUME:
+            return False
+        asked_by = await self._database.read(runs.previous, self.run)
+        if asked_by is None or asked_by.status != "waiting":
+            return False
+        await self._writer.commit()
+        if not await self._writer.write(savepoints.withdraw_answer, self.run):
+            return False
+        self._messages = None
+        return True
+
+    async def finished_among(self, messages: list[BaseMessage]) -> list[BaseMessage]:
+        """Those that the turn had before, or that a finished node has put in the state."""
+        state = await self._agent.graph.aget_state(self.config(), subgraphs=True)
+        finished = _message_ids(state) | {message.id for message in await self.messages()}
+        return [message for message in messages if message.id in finished]
+
     async def undo_repair(self) -> None:
         """Remove what `repair` added, so that the graph goes on from its last good step."""
         oldest = None
@@ -157,6 +201,7 @@ class ThreadCursor:
             if not is_repair_by(saved, self.run.origin):
                 break
             oldest = saved.checkpoint["id"]
+        await self.take_savepoint(removed_from=oldest)
         if oldest:
             await self._writer.write(checkpoints.remove_from, self.run.thread, oldest)
 
@@ -173,9 +218,15 @@ class ThreadCursor:
 
     async def deny_pending(self, saved: CheckpointTuple) -> CheckpointTuple | None:
         """Answer "no" to whatever the turn before was waiting for, as a new message does."""
+        config = self.config(origin=saved.metadata.get("run_id"))
+        if self._taken_over is not None:
+            # These calls are now in the run's own turn, and may have run on another branch.
+            closed = with_every_call_answered(self._taken_over)
+            await repair(self._agent.graph, self.saver, config, closed)
+            self._rewrite(self.run.turn, without_repeats([*closed, *await self.messages()]))
+            return await self._move_to_latest()
         paused = (await self._database.read(self._earlier_turns))[-1:]
         messages = with_every_call_answered(paused[0].messages, denied=True) if paused else []
-        config = self.config(origin=saved.metadata.get("run_id"))
         await repair(self._agent.graph, self.saver, config, messages)
         if paused:
             self._rewrite(
@@ -204,6 +255,7 @@ class ThreadCursor:
             return input | {"messages": with_instructions(messages, text) or messages}
         messages = with_instructions(saved.checkpoint["channel_values"].get("messages", []), text)
         if messages is not None:
+            await self.take_savepoint()
             config = self.config(origin=saved.metadata.get("run_id"))
             await overwrite(graph, self.saver, config, messages)
             await self._move_to_latest()
@@ -216,18 +268,26 @@ class ThreadCursor:
         contents = turns.contents(self.saver.packer(thread.thread_id), messages)
         self._writer.outbox.add(turns.UPDATE, thread.where(of_number=number, **contents, **others))
 
-    async def repair(self, messages: Sequence[BaseMessage]) -> None:
-        """Leave the state fit for another turn, after a run that did not end by itself."""
-        if self._agent.name != self.run.agent:
-            # Its agent is gone. Another graph would drop all the state that it has no key for.
-            await self.saver.peek(self.config())
-            return
+    async def find_place_to_repair(self) -> CheckpointTuple | None:
+        """Do what `prepare` would have, for a run that ended before its graph took the input."""
+        if self._is_agent_gone:
+            return await self.saver.peek(self.config())
         saved = await self.locate()
-        if saved and not self.has_reached(saved) and self.run.kind.opens_turn and _is_paused(saved):
-            await self.deny_pending(saved)
+        if saved is None or self.has_reached(saved):
+            return saved
+        if self._taken_over is not None:
+            self.saver.hide_writes(saved.checkpoint["id"])
+        if _is_paused(saved) and messages_in(await self.stored_input()):
+            return await self.deny_pending(saved)
+        return saved
+
+    async def repair(self, saved: CheckpointTuple | None, messages: Sequence[BaseMessage]) -> None:
+        """Leave the state fit for another turn, after a run that did not end by itself."""
+        if self._is_agent_gone:  # another graph would drop all the state that it has no key for
+            return
         try:
             await repair(self._agent.graph, self.saver, self.config(), messages)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             if saved is None or isinstance(error, StorageError | RunLost):
                 raise
             # A reducer refuses a pending write, and so would fail every later read and turn.
@@ -239,6 +299,10 @@ class ThreadCursor:
     async def first_checkpoint(self) -> str | None:
         made = self.saver.alist(self._whole_thread(), filter={"run_id": self.run.origin})
         return min([saved.checkpoint["id"] async for saved in made], default=None)
+
+    @property
+    def _is_agent_gone(self) -> bool:
+        return self._agent.name != self.run.agent
 
     async def _move_to_latest(self) -> CheckpointTuple | None:
         self._checkpoint_id = None
@@ -253,14 +317,21 @@ class ThreadCursor:
         ids = {message.id for turn in shown for message in turn.messages}
         state = messages_in(values)
         ends = [i + 1 for i, message in enumerate(state) if message.id in ids]
+        self._taken_over = state[max(ends, default=0) :]
+        input = await self.stored_input()
+        if isinstance(input, Command):
+            input = input.update
+        else:
+            self.saver.hide_writes(saved.checkpoint["id"])
         # With no input of its own, the run replays the one that the checkpoint was about to take.
-        own = await self.messages() or messages_in(values.get("__start__"))
-        self._rewrite(self.run.turn, without_repeats([*state[max(ends, default=0) :], *own]))
+        own = messages_in(input) or messages_in(values.get("__start__"))
+        self._rewrite(self.run.turn, without_repeats([*self._taken_over, *own]))
 
     async def _take_up_transcript(self) -> CheckpointTuple | None:
         """Put an imported thread's turns, which its graph has never seen, into the state."""
         earlier = await self._database.read(self._earlier_turns)
         if messages := [message for turn in earlier for message in turn.messages]:
+            await self.take_savepoint()
             await repair(self._agent.graph, self.saver, self.config(origin="import"), messages)
         return await self.saver.peek(self.config())
 

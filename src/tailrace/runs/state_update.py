@@ -87,7 +87,7 @@ async def _draft(
         raise
     except InvalidUpdateError as error:
         raise InvalidRequest(f"The graph refused the update: {error}") from error
-    except Exception as error:  # from a reducer or an edge, so its text may hold anything
+    except (Exception, SystemExit) as error:  # from a reducer or an edge: it may say anything
         logger.warning("State update %s failed", run_id, exc_info=error)
         raise InvalidRequest(
             f"The graph raised {type(error).__name__} on these values. The server's log has the "

@@ -1,6 +1,8 @@
 """A run's way to the database. Nothing is written for a run that is no longer this worker's."""
 
+import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 from weakref import proxy
 
@@ -34,6 +36,7 @@ class RunWriter:
         self.worker = worker
         self.followed_elsewhere = False
         self._run = run
+        self._loop = asyncio.get_running_loop()
         self._log = proxy(log)  # whatever outlives the run with its checkpointer must not keep it
         self.paged = len(log.events)  # how many events are stored or in the outbox
 
@@ -45,9 +48,23 @@ class RunWriter:
             self.paged = len(self._log.events)
         return self.outbox.peek()
 
-    async def commit(self) -> None:
-        if self._run.id not in await commit_all(self.database, self.worker, [self], synced=True):
+    async def commit(self, *, synced: bool = True) -> None:
+        """Commit the outbox. A subgraph may call this from another event loop."""
+        if asyncio.get_running_loop() is self._loop:
+            owned = await commit_all(self.database, self.worker, [self], synced=synced)
+        else:
+            owned = await self._commit_copy()
+        if self._run.id not in owned:
             raise RunLost
+
+    async def _commit_copy(self) -> dict[str, Signals]:
+        """Only the run's own loop empties the outbox, so it will write these rows again."""
+        paged = self.paged
+        rows, _ = self.outbox.peek()
+        pages = logs.pages(self._run, self._log.events.copy(), paged)
+        rows += ((logs.ADD_PAGE, page) for page in pages)
+        save = partial(runs.save, worker=self.worker, rows={self._run.id: rows})
+        return await self.database.write_alone(save)
 
     async def write(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs

@@ -14,6 +14,7 @@ from langgraph.types import Overwrite
 
 from tailrace.agents.builtin.prompts import DENIED
 from tailrace.db.checkpoints.checkpointer import Checkpointer
+from tailrace.db.tables.savepoints import NO_TASK
 from tailrace.interrupts import DENIAL
 from tailrace.threads.edits import is_withheld
 from tailrace.threads.messages import Writes
@@ -22,7 +23,6 @@ from tailrace.threads.unwritten import is_aside
 REPAIR = "repair"  # a key of a checkpoint's metadata
 STAND_IN = "stand_in"  # a key of a made-up result's `response_metadata`
 UNFINISHED = "The run ended before this call did. It may or may not have taken effect."
-_NO_TASK = "00000000-0000-0000-0000-000000000000"
 
 
 async def repair(
@@ -44,7 +44,7 @@ async def repair(
     if missing := _still_blocked(turn, held) + _missing(turn, held):
         has_no_reducer = isinstance(graph.channels["messages"], LastValue)
         kept = state.get("messages", []) if has_no_reducer else []
-        await saver.aput_writes(ended, [("messages", [*kept, *missing])], _NO_TASK)
+        await saver.aput_writes(ended, [("messages", [*kept, *missing])], NO_TASK)
         await graph.aupdate_state(marked, None, as_node=END)
 
 
@@ -56,7 +56,7 @@ async def overwrite(
 ) -> None:
     """Replace the state's messages, whatever their reducer is."""
     ended = await graph.aupdate_state(config, None, as_node=END)
-    await saver.aput_writes(ended, [("messages", Overwrite(messages))], _NO_TASK)
+    await saver.aput_writes(ended, [("messages", Overwrite(messages))], NO_TASK)
     at_end = config["configurable"] | ended["configurable"]
     await graph.aupdate_state({**config, "configurable": at_end}, None, as_node=END)
 

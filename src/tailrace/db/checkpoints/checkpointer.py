@@ -1,6 +1,7 @@
 """LangGraph's checkpointer interface, over one owner's rows."""
 
 import asyncio
+import threading
 from collections.abc import (
     AsyncIterator,
     Awaitable,
@@ -11,6 +12,7 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import suppress
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from langchain_core.runnables import RunnableConfig
@@ -30,8 +32,10 @@ from langgraph.checkpoint.serde.types import ERROR
 from tailrace.credentials import without_credentials
 from tailrace.db import schema
 from tailrace.db.checkpoints.compression import compress
+from tailrace.db.checkpoints.finished_work import FinishedWork
 from tailrace.db.checkpoints.histories import Histories
 from tailrace.db.checkpoints.packer import Packer
+from tailrace.db.checkpoints.unstorable import naming_unstorable
 from tailrace.db.checkpoints.values import SERIALIZER, LongList, Packed, encode
 from tailrace.db.database import Database
 from tailrace.db.outbox import Outbox, write_rows
@@ -54,7 +58,11 @@ class Checkpointer(BaseCheckpointSaver[int]):
 
     It caches all that it has stored, without limit, so it must not outlive that job. Rows go to
     `outbox`, and `commit` empties it. With `write_behind`, a put does not wait for the commit; a
-    read always does. Give `histories` only if the root graph never edits a message in place.
+    read always does. `finished_work` then says which puts must wait all the same. Give `histories`
+    only if the root graph never edits a message in place.
+
+    With `home`, a graph that names any other thread is kept in that one, in namespaces of its own.
+    So it is deleted with that thread, and cannot reach another conversation.
     """
 
     def __init__(
@@ -65,6 +73,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
         outbox: Outbox | None = None,
         commit: Callable[[], Awaitable[None]] | None = None,
         write_behind: bool = False,
+        finished_work: FinishedWork | None = None,
+        home: str | None = None,
         histories: Histories | None = None,
     ) -> None:
         super().__init__(serde=SERIALIZER)
@@ -75,15 +85,22 @@ class Checkpointer(BaseCheckpointSaver[int]):
         self._write_behind = write_behind
         self._histories = histories
         self.redact: Callable[[str], str] = str  # for the error of a step that failed
-        self._loop = asyncio.get_running_loop()
+        self._finished_work = finished_work
+        self._home = home
         self._packers: dict[str, Packer] = {}
         self._heads: dict[tuple[str, str], tuple[str, dict[str, Packed]]] = {}
         self._blank: set[str] = set()
+        self._without_writes: set[str] = set()
         self._peeked: list[tuple[object, CheckpointTuple]] = []
 
     def start_blank(self, thread_id: str) -> None:
         """Show no history for the thread until something is put in it."""
         self._blank.add(thread_id)
+
+    def hide_writes(self, checkpoint_id: str) -> None:
+        """Show a checkpoint without the results that its tasks had on another branch."""
+        self._without_writes.add(checkpoint_id)
+        self._peeked.clear()
 
     def head(self, thread_id: str, namespace: str = "") -> str | None:
         """Return the id of the checkpoint that was last read or put."""
@@ -119,7 +136,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         )
         if loaded is None:
             return None
-        _keep_ids_above(loaded.saved.checkpoint["id"])
+        keep_ids_above(loaded.saved.checkpoint["id"])
         packer = self.packer(thread.thread_id)
         history = loaded.channels.get("messages")
         packer.build_on(loaded.unpacker, loaded.channels, namespace)
@@ -127,7 +144,9 @@ class Checkpointer(BaseCheckpointSaver[int]):
             messages = loaded.saved.checkpoint["channel_values"]["messages"]
             packer.assume_unchanging(messages, loaded.unpacker.items(history))
         self._heads[thread.thread_id, namespace] = loaded.saved.checkpoint["id"], loaded.channels
-        return loaded.saved
+        if loaded.saved.checkpoint["id"] in self._without_writes:
+            return loaded.saved._replace(pending_writes=[])
+        return self._as_addressed(loaded.saved, config)
 
     async def alist(
         self,
@@ -142,6 +161,9 @@ class Checkpointer(BaseCheckpointSaver[int]):
         names = {"thread_id": "thread_id", "checkpoint_ns": "namespace", "checkpoint_id": "id"}
         columns = {name: str(given[k]) for k, name in names.items() if given.get(k) is not None}
         columns["owner"] = self._owner
+        if config and self._is_inner(config):
+            thread, columns["namespace"] = self._locate(config)
+            columns["thread_id"] = thread.thread_id
         cursor = get_checkpoint_id(before) if before else None
         while limit != 0:
             size = checkpoints.PAGE if limit is None else min(limit, checkpoints.PAGE)
@@ -149,7 +171,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
                 checkpoints.search, self.serde, columns, filter or {}, cursor, size
             )
             for saved in page:
-                yield saved
+                yield self._as_addressed(saved, config) if config else saved
             if len(page) < size:
                 return
             cursor = page[-1].checkpoint["id"]
@@ -186,19 +208,22 @@ class Checkpointer(BaseCheckpointSaver[int]):
         if head_id == get_checkpoint_id(config):
             unchanged = head.keys() - new_versions.keys()
         changed = [value for name, value in values.items() if name not in unchanged]
-        async with packer.packed_ahead(changed, once=histories is not None):
-            channels = {}
-            for name, value in values.items():
-                if name in unchanged:
-                    channels[name] = head[name]
-                else:
-                    channels[name] = packer.pack_channel(value, name, namespace)
-            self._add(config, checkpoint, metadata, channels)
+        with naming_unstorable(values.items()):
+            async with packer.packed_ahead(changed, once=histories is not None):
+                channels = {}
+                for name, value in values.items():
+                    if name in unchanged:
+                        channels[name] = head[name]
+                    else:
+                        channels[name] = packer.pack_channel(value, name, namespace)
+                self._add(config, checkpoint, metadata, channels)
         if histories and isinstance(channels.get("messages"), LongList):
             histories.keep(thread, packer.as_known(values["messages"], "messages", namespace))
         if not self._write_behind:
             await self._commit()
-        return checkpoints.address(thread.thread_id, namespace, checkpoint["id"])
+        elif self._finished_work:
+            await self._finished_work.after_checkpoint(namespace, checkpoint)
+        return _address_beside(config, checkpoint["id"])
 
     async def aput_writes(
         self,
@@ -217,14 +242,22 @@ class Checkpointer(BaseCheckpointSaver[int]):
             "task_path": task_path,
         }
         once = self._histories_of(namespace) is not None
-        async with packer.packed_ahead((value for _, value in writes), once=once):
-            for index, (channel, value) in enumerate(writes):
-                position = WRITES_IDX_MAP.get(channel, index)
-                packed = encode(packer.pack(value, channel, namespace))
-                row = task | {"position": position, "channel": channel, "value": packed}
-                self._outbox.add(_REPLACE_WRITE if position < 0 else _ADD_WRITE, row)
+        channels = [channel for channel, _ in writes]
+        if self._finished_work:
+            self._finished_work.before_writes(namespace, channels, task_path)
+        with naming_unstorable(writes):
+            async with packer.packed_ahead((value for _, value in writes), once=once):
+                # All or none, since a task with any result counts as finished.
+                values = [encode(packer.pack(value, name, namespace)) for name, value in writes]
+                for index, (channel, packed) in enumerate(zip(channels, values, strict=True)):
+                    position = WRITES_IDX_MAP.get(channel, index)
+                    row = task | {"position": position, "channel": channel, "value": packed}
+                    self._outbox.add(_REPLACE_WRITE if position < 0 else _ADD_WRITE, row)
         if not self._write_behind:
             await self._commit()
+        elif self._finished_work:
+            checkpoint_id = get_checkpoint_id(config)
+            await self._finished_work.after_writes(namespace, checkpoint_id, channels, task_path)
 
     async def adelete_thread(self, thread_id: str) -> None:
         await self._catch_up()
@@ -232,22 +265,22 @@ class Checkpointer(BaseCheckpointSaver[int]):
         self._packers.clear()
         self._heads.clear()
 
-    # A subgraph that a sync node invokes calls these, from that node's thread.
+    # A subgraph's `invoke` calls these.
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return self._from_thread(self.aget_tuple(config))
+        return _wait_for(self.aget_tuple(config))
 
     def list(self, config: RunnableConfig | None, **filters: Any) -> Iterator[CheckpointTuple]:
         async def collect() -> Iterator[CheckpointTuple]:
             return iter([saved async for saved in self.alist(config, **filters)])
 
-        return self._from_thread(collect())
+        return _wait_for(collect())
 
     def get_delta_channel_history(self, **which: Any) -> Mapping[str, "DeltaChannelHistory"]:
-        return self._from_thread(self.aget_delta_channel_history(**which))
+        return _wait_for(self.aget_delta_channel_history(**which))
 
     def put(self, *args: Any, **kwargs: Any) -> RunnableConfig:
-        return self._from_thread(self.aput(*args, **kwargs))
+        return _wait_for(self.aput(*args, **kwargs))
 
     def put_writes(
         self,
@@ -256,15 +289,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         task_id: str,
         task_path: str = "",
     ) -> None:
-        self._from_thread(self.aput_writes(config, writes, task_id, task_path))
-
-    def _from_thread(self, call: Coroutine[Any, Any, T]) -> T:
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            return asyncio.run_coroutine_threadsafe(call, self._loop).result()
-        call.close()
-        raise RuntimeError("An async node must call a subgraph with `await graph.ainvoke(...)`.")
+        _wait_for(self.aput_writes(config, writes, task_id, task_path))
 
     def _add(
         self,
@@ -299,7 +324,23 @@ class Checkpointer(BaseCheckpointSaver[int]):
 
     def _locate(self, config: RunnableConfig) -> tuple[ThreadKey, str]:
         given = config["configurable"]
-        return ThreadKey(self._owner, str(given["thread_id"])), given.get("checkpoint_ns", "")
+        thread_id, namespace = str(given["thread_id"]), given.get("checkpoint_ns", "")
+        if self._home and self._is_inner(config):
+            return ThreadKey(self._owner, self._home), f"thread {thread_id!r}|{namespace}"
+        return ThreadKey(self._owner, thread_id), namespace
+
+    def _is_inner(self, config: RunnableConfig) -> bool:
+        return self._home not in (None, str(config["configurable"].get("thread_id", self._home)))
+
+    def _as_addressed(self, saved: CheckpointTuple, config: RunnableConfig) -> CheckpointTuple:
+        """An inner graph's checkpoint, under the thread id by which that graph knows it."""
+        if not self._is_inner(config):
+            return saved
+        parent = saved.parent_config
+        return saved._replace(
+            config=_address_beside(config, saved.checkpoint["id"]),
+            parent_config=parent and _address_beside(config, get_checkpoint_id(parent) or ""),
+        )
 
     async def _catch_up(self) -> None:
         if self._outbox:
@@ -307,11 +348,29 @@ class Checkpointer(BaseCheckpointSaver[int]):
 
     async def _commit_outbox(self) -> None:
         rows, receipt = self._outbox.peek()
-        await self._database.write(write_rows, rows)
+        await self._database.write_alone(lambda connection: write_rows(connection, rows))
         self._outbox.confirm(receipt)
 
 
-def _keep_ids_above(checkpoint_id: str) -> None:
+def _address_beside(config: RunnableConfig, checkpoint_id: str) -> RunnableConfig:
+    given = config["configurable"]
+    namespace = given.get("checkpoint_ns", "")
+    return checkpoints.address(str(given["thread_id"]), namespace, checkpoint_id)
+
+
+def _wait_for(call: Coroutine[Any, Any, T]) -> T:
+    """Run a call on a loop apart: an async node that calls `invoke` blocks the server's own."""
+    return asyncio.run_coroutine_threadsafe(call, _loop_for_sync_calls()).result()
+
+
+@cache
+def _loop_for_sync_calls() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="tailrace-checkpoints", daemon=True).start()
+    return loop
+
+
+def keep_ids_above(checkpoint_id: str) -> None:
     """Make LangGraph give new checkpoints greater ids than this one.
 
     The latest checkpoint is the one with the greatest id, and an id is a time. On a clock that is

@@ -8,8 +8,9 @@ down_revision = "0002"
 
 
 def upgrade() -> None:
-    undone = sa.Column("undone", sa.Boolean(), nullable=False, server_default=sa.false())
-    op.add_column("runs", undone)
+    op.add_column(
+        "runs", sa.Column("undone", sa.Boolean(), nullable=False, server_default=sa.false())
+    )
     op.create_table(
         "savepoints",
         sa.Column("owner", sa.Text(), primary_key=True),
