@@ -159,7 +159,8 @@ def _merge_metadata(connection: Connection, key: ThreadKey, changes: Json) -> No
 def _turns_with_runs(
     connection: Connection, thread: ThreadKey, number: int | None
 ) -> list[tuple[Turn, Run | None]]:
-    last_runs = {run.turn: run for run in usage.attempts(connection, thread, number)}
+    attempts = usage.attempts(connection, thread, number)
+    last_runs = {run.turn: run for run in attempts if not run.undone}
     if number is None:
         found = turns.transcript(connection, thread)
     else:
