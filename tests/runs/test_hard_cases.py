@@ -176,6 +176,24 @@ def test_an_edit_after_a_fork_in_mid_turn_removes_the_question(graphs):
     assert thread.questions() == ["zero", "edited"]
 
 
+def test_each_branch_has_only_the_edits_that_were_made_on_it(on_each_database):
+    thread = Thread(on_each_database, "mailing")
+    thread.run("one")
+    thread.run("two")
+    state = thread.get("/state")
+    one, _, two, _ = state["values"]["messages"]
+    edits = [one | {"content": "ONE"}, {"type": "remove", "id": two["id"], "content": ""}]
+    edited = thread.post("/state", values={"messages": edits}, as_node="n2").json()
+    assert thread.questions() == ["ONE"]
+    before = thread.everything()
+    thread.cancel(thread.start_held("plan", "three", checkpoint=state["checkpoint"]), "rollback")
+    assert thread.everything() == before
+    thread.run("three", checkpoint=state["checkpoint"])
+    assert thread.questions() == ["one", "two", "three"]
+    thread.run("four", checkpoint=edited["checkpoint"])
+    assert thread.questions() == ["ONE", "four"]
+
+
 @pytest.mark.parametrize(("node", "kept"), [("__start__", []), ("n0", ["mail"]), ("n1", ["mail"])])
 def test_a_fork_that_is_stopped_in_the_queue_agrees_with_its_transcript(graphs, node, kept):
     thread = Thread(graphs, "mailing")

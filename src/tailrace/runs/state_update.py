@@ -26,6 +26,7 @@ from tailrace.db.outbox import Outbox, Row, write_rows
 from tailrace.db.tables import checkpoints, logs, runs, threads, turns
 from tailrace.errors import Conflict, InvalidRequest, TailraceError
 from tailrace.events import RunFinished, RunStarted, Usage
+from tailrace.jsontext import Json
 from tailrace.records import Run, RunKind, Thread, ThreadKey
 from tailrace.runs import outcome
 from tailrace.runs.engine import Engine
@@ -217,21 +218,24 @@ class _Change:
         touched = {id for id in before.keys() | after.keys() if before.get(id) != after.get(id)}
         transcript = turns.transcript(connection, thread)
         own: list[BaseMessage] = []
+        edits: dict[str, Json] = {}
         for turn in transcript:
             kept = [m for m in turn.messages if m.id in after or m.id not in touched]
             kept = [after[m.id] if m.id in touched else m for m in kept]
             if turn.number == run.turn:
                 own = kept
             elif kept != turn.messages:
+                edits[str(turn.number)] = {"before": turn.messages, "after": kept}
                 contents = turns.contents(packer, kept)
                 outbox.add(turns.UPDATE, thread.where(of_number=turn.number, **contents))
         shown = {message.id for turn in transcript for message in turn.messages}
         # A fork from the middle of a turn takes over that turn's earlier messages.
         own += (m for id, m in after.items() if id not in shown and (forks or id not in before))
-        ending = turns.contents(packer, own) | {
-            "checkpoint_id": get_checkpoint_id(self.after.config),
-            "ended_at": run.finished_at,
-        }
+        checkpoint_id = get_checkpoint_id(self.after.config)
+        if edits:
+            turns.record_edits(connection, packer, run.id, checkpoint_id, edits)
+        ending = turns.contents(packer, own)
+        ending |= {"checkpoint_id": checkpoint_id, "ended_at": run.finished_at}
         if run.resumed_from is None:
             opening = {"number": run.turn, "hidden": False, "started_at": run.created_at}
             outbox.add(turns.ADD, thread.columns | opening | ending)

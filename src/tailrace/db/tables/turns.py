@@ -11,14 +11,15 @@ from sqlalchemy import Connection, bindparam, delete, func, select, update
 from tailrace.db import schema
 from tailrace.db.checkpoints.compression import decompress
 from tailrace.db.checkpoints.packer import Packer
-from tailrace.db.checkpoints.unpacker import Unpacker, UnreadableValue
+from tailrace.db.checkpoints.unpacker import Unpacker, UnreadableValue, load_value
 from tailrace.db.checkpoints.values import decode_packed, encode
 from tailrace.db.outbox import Outbox, write_rows
 from tailrace.db.prepared import Prepared
 from tailrace.db.schema import blobs, turns
 from tailrace.db.statements import in_thread, insert_if_absent
 from tailrace.db.tables import runs, threads
-from tailrace.records import Thread, ThreadKey, Turn
+from tailrace.jsontext import Json
+from tailrace.records import RunKind, Thread, ThreadKey, Turn
 
 _ONE = in_thread(turns) & (turns.c.number == bindparam("of_number"))
 ADD = Prepared(insert_if_absent(turns))
@@ -116,6 +117,39 @@ def show_branch(connection: Connection, thread: ThreadKey, lineage: set[str], be
         should_hide = end not in lineage if end else not lineage
         if hidden != should_hide:
             UPDATE.run(connection, thread.where(of_number=number, hidden=should_hide))
+    _show_edits(connection, thread, lineage)
+
+
+def record_edits(
+    connection: Connection, packer: Packer, run_id: str, checkpoint_id: str | None, edits: Json
+) -> None:
+    """Keep as a state update's input what it made of earlier turns, which a fork may take back.
+
+    `edits` has each turn's messages `before` and `after`, by the turn's number.
+    """
+    recorded = {"checkpoint_id": checkpoint_id, "turns": edits}
+    runs.change(connection, run_id, input=encode(packer.pack(recorded)))
+
+
+def _show_edits(connection: Connection, thread: ThreadKey, lineage: set[str]) -> None:
+    """Give each turn that state updates have edited the messages that it has on this branch."""
+    run = schema.runs.c
+    updates = select(run.input).where(
+        in_thread(schema.runs), run.kind == RunKind.UPDATE, run.input != b""
+    )
+    versions: dict[str, list[BaseMessage]] = {}
+    for data in connection.scalars(updates.order_by(run.turn, run.attempt), thread.where()).all():
+        recorded = load_value(connection, thread, data)
+        for number, edit in recorded["turns"].items():
+            if recorded["checkpoint_id"] in lineage:
+                versions[number] = edit["after"]
+            else:
+                versions.setdefault(number, edit["before"])
+    outbox = Outbox()
+    packer = Packer(thread, outbox)
+    for number, messages in versions.items():
+        outbox.add(UPDATE, thread.where(of_number=int(number), **contents(packer, messages)))
+    write_rows(connection, outbox.peek()[0])
 
 
 def load(connection: Connection, thread: ThreadKey, rows: Sequence[Any]) -> list[Turn]:
