@@ -13,6 +13,13 @@ from tailrace.jsontext import Json
 
 Outcome = Literal["completed", "failed", "stopped", "waiting"]
 Namespace = tuple[str, ...]
+# Who a message or a tool call is for. LangGraph's and LangServe's streams show all but the last.
+Voice = Literal[
+    "answer",  # expected to be a part of the answer
+    "activity",  # a step's own work, which a chat protocol may show apart from the answer
+    "internal",  # nothing for a chat to show: structured output, or what is retold instead
+    "retold",  # a part of the answer, whole, that was first logged in another voice or not at all
+]
 # Whether a model call took the fast lane, and if not, why.
 Lane = Literal[
     "taken",
@@ -43,10 +50,15 @@ class Place(_Record, frozen=True):
     node: str = ""
     namespace: Namespace = ()
     source: Source | None = None
+    voice: Voice = "answer"  # of a message or a tool call; a sub-agent's answer is only its own
 
     @property
     def is_answer(self) -> bool:
-        return self.source is None
+        return self.source is None and self.voice in ("answer", "retold")
+
+    @property
+    def is_retold(self) -> bool:
+        return self.voice == "retold"
 
 
 class Usage(_Record, frozen=True):
@@ -166,10 +178,11 @@ class InterruptRaised(_Record, tag=11, frozen=True):
     at: float
     id: str
     value: Any
+    call_ids: tuple[str, ...] = ()  # of the calls that it asks about, if `value` names none
 
     @property
     def interrupt(self) -> Interrupt:
-        return Interrupt(self.id, self.value)
+        return Interrupt(self.id, self.value, self.call_ids)
 
 
 class Detail(_Record, tag=12, frozen=True):
@@ -190,6 +203,13 @@ class RunFinished(_Record, tag=13, frozen=True):
     error: Failure | None = None
 
 
+class AnswerRevised(_Record, tag=14, frozen=True):
+    """The answer is not what was forecast. It comes at most once, after the last message."""
+
+    at: float
+    message_ids: tuple[str, ...]  # of the answer's messages that stand, in their final order
+
+
 Event = (
     RunStarted
     | MessageStarted
@@ -205,4 +225,5 @@ Event = (
     | InterruptRaised
     | Detail
     | RunFinished
+    | AnswerRevised
 )

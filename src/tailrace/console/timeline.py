@@ -81,9 +81,9 @@ class _Timeline:
                 if event.lane:
                     span.lane = _LANES[event.lane].format(cause=event.lane_cause)
                 span.failed = span.failed or not (spoke or event.usage.total_tokens)
-            case ToolStarted():
+            case ToolStarted() if not event.place.is_retold:
                 self._start_call(event)
-            case ToolFinished() if event.call_id in self._calls:
+            case ToolFinished() if event.call_id in self._calls and not event.place.is_retold:
                 self._finish_call(self._calls[event.call_id], event)
 
     def _start_call(self, event: ToolStarted) -> None:

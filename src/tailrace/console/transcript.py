@@ -34,7 +34,8 @@ class Exchange:
         run = self.run
         if run and run.live and run.kind.repeats_input:  # a retry tells the turn from its start
             return []
-        asked = [each.call.call_id for each in run.interrupts if each.call] if run else []
+        interrupts = run.interrupts if run else []
+        asked = [call.call_id for each in interrupts for call in each.calls.values()]
         return [
             part
             for part in _parts(self.turn.messages, sub_agents)

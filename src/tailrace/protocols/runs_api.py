@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, NotRequired
 
 import msgspec
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, StrictBool
+from typing_extensions import TypedDict
 
 from tailrace.events import Lane, ModelCalled
 from tailrace.http.auth import principal_of
@@ -39,9 +40,10 @@ class RunUsage(BaseModel):
     cost: float | None = Field(description="In US dollars; null if a price is unknown.")
 
 
-class InterruptInfo(BaseModel):
+class InterruptInfo(TypedDict):
     id: str
     value: Any
+    call_ids: NotRequired[list[str]]  # of the calls that `HumanInTheLoopMiddleware` asks about
 
 
 class RunInfo(BaseModel):

@@ -1,12 +1,13 @@
 """A graph's edits to what the user wrote, such as a redaction, and its refusal to take it."""
 
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from langchain_core.messages import BaseMessage
 
 from tailrace.jsontext import squashed, well_formed
 
+M = TypeVar("M", bound=BaseMessage)
 # Keys of a message's `response_metadata`.
 _EDITED_FROM = "edited_from"
 _BLOCKED = "blocked"
@@ -39,7 +40,7 @@ def caused(block: Any, message: BaseMessage) -> bool:
     return any(match["value"] in content for match in block.matches)
 
 
-def withheld(message: BaseMessage, block: Any) -> BaseMessage:
+def withheld(message: M, block: Any) -> M:
     """What stands in for a blocked message, which would otherwise block every later turn."""
     content = f"[This message was blocked, because it held personal data: {block.pii_type}.]"
     notes = message.response_metadata | {_BLOCKED: True}

@@ -1,6 +1,6 @@
 """LangChain's messages, as the log and the transcript need them."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any, cast
 from uuid import uuid4
 
@@ -17,17 +17,21 @@ from langgraph.types import Overwrite
 from tailrace.events import Usage
 from tailrace.jsontext import Json
 
+_REASONING_BLOCKS = ("thinking", "reasoning", "reasoning_content")
+# A key of the `response_metadata` of the last message of an answer that was streamed otherwise.
+CORRECTED = "corrected"
+
 
 def reasoning_of(message: BaseMessage) -> str:
     """The readable reasoning in a message or chunk, whichever provider it is from."""
     blocks = [*message.content] if isinstance(message.content, list) else []
     if isinstance(aside := message.additional_kwargs.get("reasoning"), dict):  # in the format "v0"
         blocks.append(aside | {"type": "reasoning"})
-    parts = []
+    parts: list[Any] = []
     for block in blocks:
-        if isinstance(block, dict) and block.get("type") in ("thinking", "reasoning"):
-            parts.append(block.get("thinking") or block.get("reasoning") or "")
-            parts += (part.get("text", "") for part in block.get("summary") or ())
+        if isinstance(block, dict) and block.get("type") in _REASONING_BLOCKS:
+            parts += _texts_in(block.get(block["type"]) or block.get("reasoning") or "")
+            parts += _texts_in(block.get("summary") or [])
     # The format "v1" copies this field into a block.
     parts = parts or [message.additional_kwargs.get("reasoning_content")]
     return "".join(part for part in parts if isinstance(part, str))
@@ -77,21 +81,14 @@ class Writes:
 
     def messages_in(self, update: Any) -> Iterator[BaseMessage]:
         for part in update if isinstance(update, list) else [update]:
-            value = part.get("messages") if isinstance(part, dict) else None
-            value = value.value if isinstance(value, Overwrite) else value
-            items = value if isinstance(value, list) else [value]
-            for item in items:
-                if isinstance(item, BaseMessage):
-                    # On the graph's own object, so that it is known when it is written again.
-                    if not item.id:
-                        item.id = str(uuid4())
-                    yield message_chunk_to_message(item)
-                elif isinstance(item, dict | tuple | list):  # a stored tuple is a list
-                    yield from self._convert(item, may_be_old=len(items) > 1)
+            items = _items(part.get("messages") if isinstance(part, dict) else None)
+            yield from self._among(items, may_be_old=len(items) > 1)
 
     def held_by(self, state: object) -> Iterator[BaseMessage]:
-        fields = state if isinstance(state, dict) else {"messages": getattr(state, "messages", ())}
-        return self.messages_in(fields)
+        return self._among(_items_held_by(state), may_be_old=True)
+
+    def newest_first(self, state: object) -> Iterator[BaseMessage]:
+        return self._among(reversed(_items_held_by(state)), may_be_old=True)
 
     def source_of(self, message: BaseMessage, logged: Container[str | None]) -> BaseMessage | None:
         """The logged message whose dict or tuple became this message of the state.
@@ -105,6 +102,16 @@ class Writes:
                 return earlier
         return None
 
+    def _among(self, items: Iterable[Any], *, may_be_old: bool) -> Iterator[BaseMessage]:
+        for item in items:
+            if isinstance(item, BaseMessage):
+                # On the graph's own object, so that it is known when it is written again.
+                if not item.id:
+                    item.id = str(uuid4())
+                yield message_chunk_to_message(item)
+            elif isinstance(item, dict | tuple | list):  # a stored tuple is a list
+                yield from self._convert(item, may_be_old=may_be_old)
+
     def _convert(self, item: Any, *, may_be_old: bool) -> Iterator[BaseMessage]:
         """Another reducer leaves a dict or tuple as it is, and a node may return it again."""
         if not (may_be_old and id(item) in self._converted):
@@ -117,6 +124,23 @@ class Writes:
                 self._without_ids.append(message)
             self._converted[id(item)] = item, message
         yield self._converted[id(item)][1]
+
+
+def _items(value: Any) -> list[Any]:
+    value = value.value if isinstance(value, Overwrite) else value
+    return value if isinstance(value, list) else [value]
+
+
+def _items_held_by(state: object) -> list[Any]:
+    if isinstance(state, dict):
+        return _items(state.get("messages"))
+    return _items(getattr(state, "messages", None))
+
+
+def _texts_in(reasoning: Any) -> list[Any]:
+    """Providers give a string, an object with a `text`, or a list of such objects."""
+    parts = reasoning if isinstance(reasoning, list) else [reasoning]
+    return [part.get("text", "") if isinstance(part, dict) else part for part in parts]
 
 
 def _by_lifetime(details: Mapping[str, Any]) -> int:

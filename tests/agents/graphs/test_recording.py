@@ -33,9 +33,9 @@ def test_a_stop_does_not_put_a_routers_call_in_the_state(chat):
     routing = script(Reply("Routing.", calls=[Call("work", name="never")]), text="One")
     answering = script(Reply("Half of it", gate=gate, pause_at=1))
     with talk.asking(f"{routing} THEN {answering}") as (run_id, events):
-        assert text_of(islice(events, 2)).split() == ["Routing.", "Half"]
+        assert text_of(islice(events, 1)) == "Half"
         talk.stop(run_id)
-    assert talk.history()[1][1].split() == ["Routing.", "Half"]
+    assert talk.history()[1][1] == "Half"
     assert talk.remembered() == [("user", "One"), ("assistant", "Half")]
 
 
@@ -57,7 +57,7 @@ def test_a_call_tagged_nostream_is_neither_shown_nor_stored(chat, zoo, sim):
 
 def test_an_edit_reaches_the_transcript_and_the_state(chat):
     talk = chat("editing")
-    assert talk.say(script(Reply("Draft"), text="One")) == "Draft"
+    assert talk.say(script(Reply("Draft"), text="One")) == "Draft\n\nDraft (checked)"
     assert talk.history()[1] == ("assistant", "Draft (checked)")
     assert talk.remembered()[1] == ("assistant", "Draft (checked)")
 

@@ -85,6 +85,10 @@ class Painter {
     part.prose.append(parse(settled), ...part.open);
   }
 
+  drop(key) {
+    this.#parts.get(key).element.remove();
+  }
+
   close(key) {
     const { element } = this.#parts.get(key);
     element.classList.remove("live");

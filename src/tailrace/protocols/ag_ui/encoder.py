@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from tailrace.events import (
+    AnswerRevised,
     Custom,
     Detail,
     Event,
@@ -23,7 +24,7 @@ from tailrace.http.encoder import sse
 from tailrace.interrupts import Interrupt, InterruptKind
 from tailrace.jsontext import Json
 from tailrace.protocols.resent.chat import as_text
-from tailrace.protocols.resent.parts import Part, PartEncoder, Words, token_counts
+from tailrace.protocols.resent.parts import Part, PartEncoder, Words, activity_in, token_counts
 from tailrace.records import Run
 
 NAME = "ag-ui"
@@ -32,6 +33,9 @@ APPROVAL_SCHEMA = {
     "type": "object",
     "properties": {"approved": {"type": "boolean"}},
     "required": ["approved"],
+}
+EDITABLE_SCHEMA = APPROVAL_SCHEMA | {
+    "properties": {"approved": {"type": "boolean"}, "editedArgs": {"type": "object"}}
 }
 
 
@@ -47,6 +51,7 @@ class AgUiEncoder(PartEncoder):
         self._open_calls: dict[str, list[str]] = {}  # by message
         self._callers: dict[str, Json] = {}  # for each tool that runs, what names its sub-agent
         self._sub_agents: set[str] = set()
+        self._plain_answers: list[str] = []  # the ids of those that have text, and no calls
         self._state: Json | None = None
         self._interrupts: list[Interrupt] = []
 
@@ -84,8 +89,12 @@ class AgUiEncoder(PartEncoder):
             case ToolArgumentsDelta() if event.message_id in self._speakers:
                 yield from self._arguments(event)
             case MessageFinished():
-                for call_id in self._open_calls.pop(event.message_id, ()):
-                    yield {"type": "TOOL_CALL_END", "toolCallId": call_id} | _speaker(event.place)
+                yield from self._end_message(event)
+            case AnswerRevised() if not self._legacy:
+                # A snapshot takes the place of the client's message that has its id.
+                for id in self._plain_answers:
+                    if id not in event.message_ids:
+                        yield _activity(id, "withdrawn", {})
             case ToolStarted() if self._shows(event.place):
                 self._callers[event.call_id] = _speaker(event.place)
                 yield from self._enter(event.place)
@@ -110,7 +119,19 @@ class AgUiEncoder(PartEncoder):
         return replace(words, text=words.text[has:])
 
     def _shows(self, place: Place) -> bool:
-        return place.source is None or not self._legacy
+        if place.source:
+            return place.voice == "answer" and not self._legacy
+        return place.is_answer
+
+    def _end_message(self, event: MessageFinished) -> Iterator[Json]:
+        self._speakers.pop(event.message_id, None)
+        calls = self._open_calls.pop(event.message_id, ())
+        for call_id in calls:
+            yield {"type": "TOOL_CALL_END", "toolCallId": call_id} | _speaker(event.place)
+        if event.place.is_answer and event.message["content"] and not calls:
+            self._plain_answers.append(event.message_id)
+        elif not self._legacy and (activity := activity_in(event)):
+            yield _activity(f"{event.message_id}-activity", "step", activity)
 
     def _enter(self, place: Place) -> Iterator[Json]:
         if (source := place.source) and source.call_id not in self._sub_agents:
@@ -170,10 +191,10 @@ class AgUiEncoder(PartEncoder):
         """A call of the browser's own tool is no interrupt: it is answered with a tool message."""
         shown = [each for each in self._interrupts if each.kind is not InterruptKind.CLIENT_TOOL]
         if shown:
-            return {"type": "interrupt", "interrupts": [_interrupt(each) for each in shown]}
+            return {"type": "interrupt", "interrupts": [q for each in shown for q in _asked(each)]}
         if self._legacy:
             return {"type": "success"}
-        pending = [each.call.call_id for each in self._interrupts if each.call]
+        pending = [call.call_id for each in self._interrupts for call in each.calls.values()]
         return {"type": "success", "pendingToolCallIds": pending}
 
 
@@ -191,15 +212,24 @@ def _custom(data: object) -> Json:
     return {"type": "CUSTOM", "name": "custom", "value": data}
 
 
-def _interrupt(interrupt: Interrupt) -> Json:
-    common = {"id": interrupt.id, "metadata": {"value": interrupt.value}}
-    call = interrupt.call
-    if call is None:
+def _activity(message_id: str, kind: str, content: Json) -> Json:
+    about = {"messageId": message_id, "activityType": kind}
+    return {"type": "ACTIVITY_SNAPSHOT", **about, "content": content}
+
+
+def _asked(interrupt: Interrupt) -> Iterator[Json]:
+    """One of AG-UI's interrupts for a question, and one for each call that needs approval."""
+    metadata = {"value": interrupt.value}
+    if not interrupt.calls:
         message = {"message": interrupt.value} if isinstance(interrupt.value, str) else {}
-        return common | {"reason": "input_required"} | message
-    return common | {
-        "reason": "tool_call",
-        "message": f"Allow the agent to call {call.tool}?",
-        "toolCallId": call.call_id,
-        "responseSchema": APPROVAL_SCHEMA,
-    }
+        yield {"id": interrupt.id, "metadata": metadata, "reason": "input_required"} | message
+    editable = {review.call_id for review in interrupt.reviews if "edit" in review.allowed}
+    for id, call in interrupt.calls.items():
+        yield {
+            "id": id,
+            "metadata": metadata,
+            "reason": "tool_call",
+            "message": f"Allow the agent to call {call.tool}?",
+            "toolCallId": call.call_id,
+            "responseSchema": EDITABLE_SCHEMA if call.call_id in editable else APPROVAL_SCHEMA,
+        }

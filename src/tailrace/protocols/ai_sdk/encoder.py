@@ -22,6 +22,7 @@ from tailrace.protocols.resent.parts import (
     Part,
     PartEncoder,
     Words,
+    activity_in,
     ran_out_of_tokens,
     token_counts,
 )
@@ -70,13 +71,16 @@ class UIMessageEncoder(PartEncoder):
 
     def chunks(self, event: Event) -> Iterable[Json]:
         match event:
-            case MessageStarted() if event.place.source is None:
+            case MessageStarted() if event.place.is_answer:
                 self._answers.add(event.message_id)
                 return self._next_step()
             case ToolArgumentsDelta() if event.message_id in self._answers:
                 return self._arguments(event)
             case MessageFinished() if event.message_id in self._answers:
+                self._answers.remove(event.message_id)
                 return self._calls(event)
+            case MessageFinished() if activity := activity_in(event):
+                return [{"type": "data-activity", "id": event.message_id, "data": activity}]
             case ToolFinished() if not event.paused:
                 return self._result(event)
             case Custom():
@@ -133,7 +137,7 @@ class UIMessageEncoder(PartEncoder):
     def _result(self, event: ToolFinished) -> Iterator[Json]:
         content, call = event.message["content"], {"toolCallId": event.call_id}
         output = structured(content)
-        if event.place.source is None or event.call_id in self._shown:
+        if event.place.is_answer or (event.place.source and event.call_id in self._shown):
             if not event.failed:
                 yield {"type": "tool-output-available", **call, "output": output}
             elif was_denied(event.message):
@@ -159,7 +163,7 @@ class UIMessageEncoder(PartEncoder):
         if waiting:
             yield from self._requests()
         yield from self._end_step()
-        answerable = waiting and self._interrupts and all(each.call for each in self._interrupts)
+        answerable = waiting and self._interrupts and all(each.calls for each in self._interrupts)
         if event.error and not answerable:
             if event.status == "stopped":
                 yield {"type": "abort", "reason": event.error.message}
@@ -174,7 +178,7 @@ class UIMessageEncoder(PartEncoder):
 
     def _requests(self) -> Iterator[Json]:
         """Ask for each approval on its call's part, which a sub-agent's call is first given."""
-        calls = [each.call for each in self._interrupts if each.call]
+        calls = [call for each in self._interrupts for call in each.calls.values()]
         unshown = [call for call in calls if call.call_id not in self._shown]
         if unshown:
             # In a step of their own: the client waits for every call of the last step.
@@ -183,11 +187,12 @@ class UIMessageEncoder(PartEncoder):
             chunk = self._call("tool-input-available", call.call_id, call.tool)
             yield chunk | {"input": call.arguments}
         for interrupt in self._interrupts:
-            if interrupt.call is None:
+            if interrupt.kind is InterruptKind.QUESTION:
                 yield {"type": "data-interrupt", "id": interrupt.id, "data": interrupt.value}
             elif interrupt.kind is InterruptKind.APPROVAL:
-                ids = {"approvalId": interrupt.id, "toolCallId": interrupt.call.call_id}
-                yield {"type": "tool-approval-request"} | ids
+                for approval_id, call in interrupt.calls.items():
+                    ids = {"approvalId": approval_id, "toolCallId": call.call_id}
+                    yield {"type": "tool-approval-request"} | ids
 
 
 def _data_part(data: object) -> Json:

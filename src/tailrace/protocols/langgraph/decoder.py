@@ -1,5 +1,6 @@
 """Turns the body of a request into what the engine should run."""
 
+import dataclasses
 from typing import Any, Literal
 
 import msgspec
@@ -178,7 +179,8 @@ class Decoder:
         if command and command.resume is not None and not self._body.at:
             if last is None or last.status != "waiting":
                 raise Conflict("This conversation is not waiting for an answer.")
-            interrupts.check_resume(last.interrupts, command.resume)
+            resume = interrupts.answers_from_resume(last.interrupts, command.resume)
+            run.input = dataclasses.replace(run.input, resume=resume)
             run.resumes = last
         elif last is None and command is None:
             raise InvalidRequest("This conversation has no run to go on with. Send an `input`.")

@@ -27,6 +27,7 @@ from tailrace.protocols.langgraph.messages import Delta, StreamedMessage
 from tailrace.protocols.langgraph.shapes import path_of
 from tailrace.protocols.langgraph.view import View
 from tailrace.records import Run
+from tailrace.runs.request import RunOptions
 
 NAME = "langgraph"
 INTERRUPT = "__interrupt__"
@@ -53,6 +54,7 @@ class StreamEncoder(Encoder):
     def __init__(self, run: Run, view: View | None = None, after: Cursor = START) -> None:
         super().__init__(run)
         self._view = view or View.of(run)
+        self._shared = RunOptions.of(run).shown_state or ()
         self._modes = frozenset(self._view.stream_mode)
         self._after = after
         self._begun = after.events + bool(after.frames)  # the client has these events' first frames
@@ -88,6 +90,8 @@ class StreamEncoder(Encoder):
         match event:
             case TextDelta() | ReasoningDelta() | ToolArgumentsDelta():
                 yield from self._delta(event)
+            case MessageFinished() | ToolStarted() | ToolFinished() if event.place.is_retold:
+                pass
             case MessageStarted() if event.span_id and self._shows(event.place.namespace):
                 yield from self._open(event)
             case MessageFinished():
@@ -162,7 +166,7 @@ class StreamEncoder(Encoder):
         if kind in self._modes and self._shows(namespace):
             if isinstance(data, dict) and INTERRUPT in data:
                 self._told_of_interrupt = True
-            yield _named(kind, namespace), self._view.shown(kind, data)
+            yield _named(kind, namespace), self._view.shown(kind, data, self._shared)
 
     def _returned_by_subgraphs(self, updates: Json) -> Iterator[Part]:
         """Show a subgraph's messages once its parent's state has them, as LangGraph does."""
@@ -176,7 +180,7 @@ class StreamEncoder(Encoder):
     def _finish(self, finished: RunFinished) -> Iterator[Part]:
         if finished.status == "waiting":
             if not self._told_of_interrupt:  # or the wait would look like success
-                yield "updates", {INTERRUPT: self._interrupts}
+                yield "updates", {INTERRUPT: _interrupt_shapes(self._interrupts)}
         elif finished.error:
             yield "error", error_shape(finished.error)
             return
@@ -220,7 +224,8 @@ class ResultEncoder(Encoder):
         elif type(event) is InterruptRaised:
             self._interrupts.append(event.interrupt)
         elif type(event) is RunFinished:
-            values = self._view.shown("values", self._values)
+            shared = RunOptions.of(self.run).shown_state or ()
+            values = self._view.shown("values", self._values, shared)
             return (dumps(result_shape(values, event.status, event.error, self._interrupts)),)
         return ()
 
@@ -229,12 +234,18 @@ def result_shape(
     values: Any, status: str, error: Failure | None, interrupts: list[Interrupt]
 ) -> Any:
     if status == "waiting":
-        return (values if isinstance(values, dict) else {}) | {INTERRUPT: interrupts}
+        return (values if isinstance(values, dict) else {}) | {
+            INTERRUPT: _interrupt_shapes(interrupts)
+        }
     return {"__error__": error_shape(error)} if error else values
 
 
 def error_shape(error: Failure) -> Json:
     return {"error": error.code, "message": error.message}
+
+
+def _interrupt_shapes(interrupts: list[Interrupt]) -> list[Json]:
+    return [{"id": interrupt.id, "value": interrupt.value} for interrupt in interrupts]
 
 
 def _named(mode: str, namespace: Namespace) -> str:

@@ -1,5 +1,6 @@
 """What one reader wants to see of a run, and may."""
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 import msgspec
@@ -43,13 +44,13 @@ class View(msgspec.Struct, kw_only=True, omit_defaults=True, frozen=True):
     def of(run: Run) -> "View":
         return msgspec.convert(RunOptions.of(run).view, View)
 
-    def shown(self, mode: str, data: Any) -> Any:
+    def shown(self, mode: str, data: Any, shared: Collection[str]) -> Any:
         """A captured item, less what this reader must not see."""
         if not isinstance(data, dict):
             return data
         if mode in INSPECTING_MODES:
             return _without_error_text(data)
-        return last_turn(data) if self.last_turn_only else data
+        return last_turn(data, shared) if self.last_turn_only else data
 
 
 def _without_error_text(item: Json) -> Json:

@@ -22,7 +22,9 @@ def data(value: object) -> bytes:
 class RunnableEncoder(Encoder):
     def __init__(self, run: Run) -> None:
         super().__init__(run)
-        self.view = RunOptions.of(run).view
+        options = RunOptions.of(run)
+        self.view = options.view
+        self._shared = options.shown_state or ()
         self._interrupts: list[Interrupt] = []
 
     def frames(self, event: Event) -> Iterable[bytes]:
@@ -35,7 +37,7 @@ class RunnableEncoder(Encoder):
         return ()
 
     def permitted(self, output: Any) -> Any:
-        return last_turn(output) if self.view.get("last_turn_only") else output
+        return last_turn(output, self._shared) if self.view.get("last_turn_only") else output
 
     def shown(self, result: Any) -> Any:
         result = self.permitted(result)

@@ -21,6 +21,7 @@ from tailrace.jsontext import Json, dumps, well_formed
 from tailrace.protocols.resent.chat import as_text
 from tailrace.protocols.resent.parts import DONE, ran_out_of_tokens
 from tailrace.records import Run
+from tailrace.runs.log import whole_answer
 from tailrace.runs.request import RunOptions
 from tailrace.threads.messages import gap_after
 
@@ -70,11 +71,12 @@ class Answer:
         match event:
             case ReasoningDelta() if event.message_id in self._messages:
                 said = event.text
-            case MessageStarted() if event.place.source is None:
+            case MessageStarted() if event.place.is_answer:
                 self._messages.add(event.message_id)
-            case MessageFinished() if event.place.source is None:
+            case MessageFinished() if event.place.is_answer:
                 self._cut_short = ran_out_of_tokens(event)
-            case ToolStarted() if event.name not in self._client_tools:
+                self._messages.discard(event.message_id)
+            case ToolStarted() if not (event.name in self._client_tools or event.place.is_retold):
                 arguments = as_text(event.arguments)[:SHOWN_ARGUMENTS]
                 said = f"{gap_after(self._last_reasoning)}Calling {event.name} {arguments}\n\n"
             case InterruptRaised():
@@ -83,7 +85,7 @@ class Answer:
         return said
 
     def tool_calls(self) -> list[Json]:
-        calls = [each.call for each in self._interrupts if each.call]
+        calls = [call for each in self._interrupts for call in each.calls.values()]
         return [
             {
                 "id": call.call_id,
@@ -149,18 +151,14 @@ class ChunkEncoder(Encoder):
 
 def completion(run: Run, events: list[Event]) -> tuple[Json, int]:
     """The reply to a request that does not stream, and its status."""
-    answer, text, reasoning = Answer(run), [], []
-    for event in events:
-        if type(event) is TextDelta:
-            text.append(answer.text(event))
-        else:
-            reasoning.append(answer.reasoning(event))
+    answer = Answer(run)
+    reasoning = [answer.reasoning(event) for event in events if type(event) is not TextDelta]
     finished = events[-1]
     assert isinstance(finished, RunFinished)
     if failure := answer.failure(finished):
         return error_body(failure, status := status_for(finished)), status
     extras = {"reasoning_content": "".join(reasoning), "tool_calls": answer.tool_calls()}
-    message: Json = {"role": "assistant", "content": "".join(text) or None}
+    message: Json = {"role": "assistant", "content": whole_answer(events) or None}
     message |= {name: value for name, value in extras.items() if value}
     choice = {"index": 0, "message": message, "finish_reason": answer.finish_reason()}
     body = {"choices": [choice], "usage": _usage(finished.usage)}

@@ -15,6 +15,8 @@ from tailrace.jsontext import squashed
 from tailrace.protocols.resent.chat import Chat, Exchange
 from tailrace.records import Turn
 from tailrace.runs.request import FROM_THE_START
+from tailrace.threads.edits import was_edited_from
+from tailrace.threads.messages import CORRECTED
 
 SENT_BY = "sent_by"  # a key of a user's message's `response_metadata`: the protocol
 
@@ -38,8 +40,10 @@ class _Stored:
 
     def asks(self, sent: Exchange) -> bool:
         if sent.files and isinstance(self.question.content, list):
-            return self._text.startswith(sent.words)  # a text file may follow, inline
-        return self._text == sent.words
+            matches = self._text.startswith(sent.words)  # a text file may follow, inline
+        else:
+            matches = self._text == sent.words
+        return matches or was_edited_from(self.question, sent.words)
 
 
 def align(chat: Chat, transcript: Sequence[BaseMessage]) -> Alignment:
@@ -140,7 +144,12 @@ def _revised(chat: Chat, sent: Exchange, replies: list[BaseMessage]) -> list[Bas
 
 
 def _agree(sent: Sequence[BaseMessage], stored: Sequence[BaseMessage]) -> bool:
-    """A client that left early has less. One that saw a failed attempt has more, at the start."""
+    """A client that left early has less. One that saw a failed attempt has more, at the start.
+
+    If the graph corrected its answer, the client may hold the old text, which must not return.
+    """
+    if any(CORRECTED in message.response_metadata for message in stored):
+        return True
     theirs = squashed("".join(_spoken(sent)))
     ours = [squashed(text) for text in _spoken(stored)]
     return not ours or "".join(ours).startswith(theirs) or theirs.endswith(ours[-1])

@@ -17,6 +17,7 @@ from tailrace.jsontext import Json, dumps
 from tailrace.models.history import stop_reason
 from tailrace.records import Run
 from tailrace.runs.request import RunOptions
+from tailrace.threads.messages import from_fields
 
 Words = TextDelta | ReasoningDelta
 DONE = b"data: [DONE]\n\n"
@@ -79,6 +80,14 @@ class PartEncoder(Encoder):
 def ran_out_of_tokens(event: MessageFinished) -> bool:
     metadata = event.message["response_metadata"]
     return stop_reason(metadata) == "length"
+
+
+def activity_in(event: MessageFinished) -> Json | None:
+    """What a step's model wrote for the graph's own use, if that was text."""
+    if event.place.voice != "activity" or event.cut_short:
+        return None
+    text = str(from_fields(event.message).text)
+    return {"node": event.place.node, "text": text} if text else None
 
 
 def token_counts(usage: Usage) -> Json:

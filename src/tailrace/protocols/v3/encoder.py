@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from langchain_core.load import dumpd
 
 from tailrace.events import (
+    AnswerRevised,
     Event,
     InterruptRaised,
     MessageFinished,
@@ -44,6 +45,8 @@ class V3Encoder(Encoder):
         self._places: dict[str, Place] = {}  # of the open messages
         self._templates: dict[str, bytes] = {}  # of their text chunks
         self._call_chunks: dict[str, CallChunks] = defaultdict(CallChunks)
+        self._answer_ids: list[str] = []  # of the answer's messages that have text
+        self._withdrawn: list[str] = []
         self._answered = ""  # the main agent's last text
         self._sub_agents: dict[str, Place] = {}  # by the call that started each
         self._after_failed_sub_agent = False
@@ -53,17 +56,19 @@ class V3Encoder(Encoder):
         if type(event) is TextDelta:
             if template := self._templates.get(event.message_id):
                 return (self._token(template, event.text),)
-            return self._first_token(event)
+            return self._first_token(event) if event.message_id in self._places else ()
         match event:
-            case MessageStarted():
+            case MessageStarted() if event.place.voice != "internal":
                 self._places[event.message_id] = event.place
-            case ReasoningDelta():
+            case ReasoningDelta() if event.message_id in self._places:
                 return self._reasoning(event)
-            case ToolArgumentsDelta() if self._debug:
+            case ToolArgumentsDelta() if self._debug and event.message_id in self._places:
                 return (self._arguments(event),)
-            case MessageFinished():
+            case MessageFinished() if event.message_id in self._places:
                 return self._message_finished(event)
-            case ToolFinished() if not event.paused:
+            case AnswerRevised():
+                self._withdrawn = [id for id in self._answer_ids if id not in event.message_ids]
+            case ToolFinished() if not (event.paused or event.place.is_retold):
                 return self._tool_finished(event)
             case ModelCalled(place=Place(source=None)):
                 self._model = self.run.model or event.model
@@ -87,7 +92,7 @@ class V3Encoder(Encoder):
 
     def _first_token(self, event: TextDelta) -> Iterable[bytes]:
         place, frames = self._places[event.message_id], []
-        if place.source is None and (gap := gap_after(self._answered)):
+        if place.is_answer and (gap := gap_after(self._answered)):
             # Clients join all of a turn's chunks. This one is part of no message.
             frames.append(self._chunk(place, gap, {"content": gap}))
         self._templates[event.message_id] = template = self._template(place, event.message_id)
@@ -109,7 +114,7 @@ class V3Encoder(Encoder):
         place = self._places[event.message_id]
         fields = {"content": [{"type": "reasoning", "reasoning": event.text}]}
         chunk = _chunk_event(place, "", fields | {"id": event.message_id})
-        if place.source:
+        if not place.is_answer:
             chunk |= {"type": "thought", "content_text": event.text}
         elif not self._debug:
             return ()  # it often spells out the tool calls to come
@@ -126,8 +131,12 @@ class V3Encoder(Encoder):
             by_message.pop(event.message_id, None)
         message = from_fields(event.message | {"id": event.message_id})
         text = str(message.text)
-        if event.place.source is None:
-            self._answered = text or self._answered
+        if event.place.voice == "activity" and not self._debug:
+            return ()  # a client that reads only finished messages would take it for the answer
+        if event.place.is_answer:
+            if text:
+                self._answered = text
+                self._answer_ids.append(event.message_id)
             if not event.cut_short:
                 self._after_failed_sub_agent = False
         if self._debug:
@@ -175,6 +184,8 @@ class V3Encoder(Encoder):
             "run_id": self.run.id,
             "status": event.status,
         }
+        if self._withdrawn:
+            summary["withdrawn_message_ids"] = self._withdrawn
         return [*frames, sse({"type": "stream_complete", "metadata": summary})]
 
     def _chunk(self, place: Place, text: str, fields: Json, **more: object) -> bytes:
@@ -182,7 +193,7 @@ class V3Encoder(Encoder):
 
     def _message(self, text: str, serialized: Json, place: Place, **more: object) -> bytes:
         event = _event("langchain_message", text, serialized)
-        more |= {"node_name": place.node, "is_sub_agent_response": place.source is not None}
+        more |= {"node_name": place.node, "is_sub_agent_response": not place.is_answer}
         return self._numbered(event, place, "updates", **more)
 
     def _numbered(self, event: Json, place: Place, mode: str, **more: object) -> bytes:
@@ -193,11 +204,13 @@ class V3Encoder(Encoder):
         metadata = {"event_number": self._count, "stream_mode": mode, "debug": self._debug}
         if source := place.source:
             return metadata | {"sub_agent_name": source.name, "tool_call_id": source.call_id}
+        if not place.is_answer:
+            return metadata | {"sub_agent_name": place.node}
         return metadata
 
 
 def _chunk_event(place: Place, text: str, fields: Json) -> Json:
-    kind = "sub_agent_chunk" if place.source else "langchain_message_chunk"
+    kind = "langchain_message_chunk" if place.is_answer else "sub_agent_chunk"
     return _event(kind, text, _serialized("AIMessageChunk", fields))
 
 

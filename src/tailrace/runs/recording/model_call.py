@@ -6,6 +6,7 @@ from threading import get_ident
 
 from langchain_core.messages import AIMessage, AIMessageChunk
 
+from tailrace.agents.forecast import CallSite
 from tailrace.events import (
     Event,
     Lane,
@@ -26,6 +27,7 @@ class ModelCall:
     """Hears deltas from the fast lane and chunks from callbacks, and logs each piece once.
 
     Without `emit`, the call's text is not shown, and only its signs of life are followed.
+    `admit` is asked for the call's place, and with that its voice, when it first speaks.
     """
 
     def __init__(
@@ -36,9 +38,12 @@ class ModelCall:
         span_id: str | None = None,
         tags: tuple[str, ...] = (),
         model: str = "",
+        site: CallSite | None = None,
+        admit: "Callable[[ModelCall], Place] | None" = None,
     ) -> None:
         self.place = place
         self.model = model
+        self.site = site  # None unless it may be the answer
         self.started_at = time.time()
         self.message_id = f"lc_run--{span_id}"
         self.spoke = False
@@ -50,6 +55,7 @@ class ModelCall:
         self.active = True  # set by every sign of life, and cleared by whoever times silence
         self.quiet_since = 0.0
         self._emit = emit
+        self._admit = admit
         self._span_id = span_id
         self._tags = tags
         self._heard = {"text": 0, "reasoning": 0, "arguments": 0}  # and not yet seen in a chunk
@@ -63,6 +69,11 @@ class ModelCall:
         if self._took_lane:
             return "taken"
         return self.mark.lane if self.mark else None
+
+    @property
+    def was_shown(self) -> bool:
+        """Whether readers may have a part of the answer from it, so that it cannot be retried."""
+        return bool(self._said - {"reasoning"})
 
     def hear(self, kind: Kind, text: str) -> None:
         self.active = self._took_lane = True
@@ -138,6 +149,8 @@ class ModelCall:
         # Not before there is something to say, so that a call can be retried unseen.
         if not self.spoke:
             self.spoke = True
+            if self._admit:
+                self.place = self._admit(self)
             emit(
                 MessageStarted(time.time(), self.message_id, self.place, self._span_id, self._tags)
             )

@@ -1,14 +1,14 @@
 """Works out the messages that a run leaves in its turn."""
 
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
-from tailrace.events import Event, MessageFinished, ToolFinished
+from tailrace.events import AnswerRevised, Event, MessageFinished, ToolFinished
 from tailrace.runs.prepare import without_repeats
 from tailrace.runs.recording.recorder import Recorder
 from tailrace.threads.messages import from_fields
-from tailrace.threads.unwritten import is_aside
 
 
 def transcript_of(
@@ -18,24 +18,40 @@ def transcript_of(
     *,
     is_cut_short: bool,
 ) -> list[BaseMessage]:
-    """The turn's messages: those that it had before this run, and what the run has said."""
-    said = _said_in(events, recorder.messages, with_cut_short=is_cut_short)
-    return without_repeats([*earlier, *said])
-
-
-def _said_in(
-    events: Sequence[Event], originals: Mapping[str | None, BaseMessage], *, with_cut_short: bool
-) -> Iterator[BaseMessage]:
-    """The main agent's messages. `originals` has them as the graph does, where it is known."""
+    """The turn's messages: those that it had before this run, and the run's answer."""
+    answer = recorder.answer
+    said: dict[str, BaseMessage] = {}
     for event in events:
-        if type(event) is MessageFinished:
-            has_text = bool(event.message["content"])
-            belongs = not event.cut_short or (with_cut_short and has_text)
-        elif type(event) is ToolFinished:
-            belongs = not event.paused
-        else:
-            continue
-        if belongs and event.place.source is None:
-            message = originals.get(event.message["id"]) or from_fields(event.message)
-            if message.content or not is_aside(message):
-                yield message
+        if type(event) is MessageFinished and event.place.is_answer:
+            if not event.cut_short or (is_cut_short and event.message["content"]):
+                id = event.message_id
+                said[id] = answer.messages.get(id) or from_fields(event.message)
+        elif type(event) is ToolFinished and event.place.is_answer and not event.paused:
+            id = event.message["id"]
+            said[id] = answer.messages.get(id) or from_fields(event.message)
+    before = [*answer.past.as_left(earlier)]
+    revision = next((event for event in events if type(event) is AnswerRevised), None)
+    if revision is None:
+        return without_repeats([*before, *said.values()])
+    return without_repeats([*before, *_revised(before, said, revision)])
+
+
+def _revised(
+    before: Sequence[BaseMessage], said: Mapping[str, BaseMessage], revision: AnswerRevised
+) -> Iterator[BaseMessage]:
+    """The assistant's messages that stand, each followed by the results of its calls."""
+    results: dict[str | None, deque[ToolMessage]] = defaultdict(deque)
+    for message in said.values():
+        if isinstance(message, ToolMessage):
+            results[message.tool_call_id].append(message)
+
+    def results_for(message: BaseMessage | None) -> Iterator[ToolMessage]:
+        for call in message.tool_calls if isinstance(message, AIMessage) else ():
+            if results[call["id"]]:
+                yield results[call["id"]].popleft()
+
+    yield from results_for(next((m for m in reversed(before) if m.type != "tool"), None))
+    for id in revision.message_ids:
+        if id in said:
+            yield said[id]
+            yield from results_for(said[id])

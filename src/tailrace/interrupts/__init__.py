@@ -1,7 +1,7 @@
 """What a waiting run waits for, and how each protocol's answers become LangGraph's.
 
 A graph waits by calling `interrupt(value)`, and goes on with `Command(resume=answers)`, where the
-answers are by interrupt id. Only this module knows the shapes of the values and the answers.
+answers are by interrupt id. Only this module and `reviews` know the shapes of values and answers.
 """
 
 import re
@@ -12,6 +12,7 @@ from typing import Any, Literal
 import msgspec
 
 from tailrace.errors import Conflict, InvalidRequest, Unprocessable
+from tailrace.interrupts.reviews import REJECTED, Review, reviews_in
 from tailrace.jsontext import Json
 
 DENIAL = "denied"  # a key of a tool result's `response_metadata`
@@ -22,7 +23,7 @@ _INTERRUPT_ID = re.compile(r"[0-9a-f]{32}")
 
 
 class InterruptKind(StrEnum):
-    APPROVAL = "approval"  # may the agent make this call? The answer is true or false
+    APPROVAL = "approval"  # may the agent make these calls? The answer is true, false or an edit
     CLIENT_TOOL = "client_tool"  # the client makes this call. The answer is its result, or false
     QUESTION = "question"  # any other value. The answer is any JSON
 
@@ -36,28 +37,37 @@ class PendingCall(msgspec.Struct, frozen=True):
     arguments: Any
 
 
-class Interrupt(msgspec.Struct, frozen=True):
+class Interrupt(msgspec.Struct, frozen=True, omit_defaults=True):
     id: str
     value: Any  # as the graph gave it, which is also how clients see it
+    call_ids: tuple[str, ...] = ()  # of the calls that it asks about, if `value` names none
 
     @property
-    def call(self) -> PendingCall | None:
-        """The tool call that waits, unless this is a question."""
+    def reviews(self) -> list[Review]:
+        """The calls that wait, if `HumanInTheLoopMiddleware` is asking."""
+        return reviews_in(self.value, self.call_ids)
+
+    @property
+    def calls(self) -> dict[str, PendingCall]:
+        """The tool calls that wait, by the id under which a client is asked about each."""
         try:
-            return msgspec.convert(self.value, PendingCall)
+            return {self.id: msgspec.convert(self.value, PendingCall)}
         except msgspec.ValidationError:
-            return None
+            calls = [PendingCall("approval", r.call_id, r.tool, r.arguments) for r in self.reviews]
+        if len(calls) == 1:
+            return {self.id: calls[0]}
+        return {f"{self.id}-{number}": call for number, call in enumerate(calls, 1)}
 
     @property
     def kind(self) -> InterruptKind:
-        call = self.call
-        return InterruptKind(call.type) if call else InterruptKind.QUESTION
+        kinds = (InterruptKind(call.type) for call in self.calls.values())
+        return next(kinds, InterruptKind.QUESTION)
 
     @property
     def names(self) -> set[str]:
-        """The ids by which a client may name it: its own, and its call's."""
-        call = self.call
-        return {self.id, call.call_id} if call else {self.id}
+        """The ids by which a client may name it, or one of its calls."""
+        calls = self.calls
+        return {self.id, *calls, *(call.call_id for call in calls.values())}
 
 
 def answers_from_decisions(
@@ -68,19 +78,21 @@ def answers_from_decisions(
     `others` covers only the interrupts that the client has `seen`: a request that is sent twice
     must not approve a later call.
     """
-    answers: Json = {}
-    if others is not None:
-        answers = {interrupt.id: others for interrupt in seen if interrupt in pending}
-    for name, decision in decisions.items():
+    for name in decisions:
         named = next((each for each in [*seen, *pending] if name in each.names), None)
         if named is None:
             ids = ", ".join(interrupt.id for interrupt in pending)
             raise Conflict(f"Nothing called {name[:100]!r} is waiting. These are: {ids}.")
         if named not in pending:
             raise Conflict(ALREADY_DECIDED)
-        answers[named.id] = decision
+    answers: Json = {}
     for interrupt in pending:
-        if interrupt.id in answers:
+        given = {interrupt.id: others} if others is not None and interrupt in seen else {}
+        given |= {name: decisions[name] for name in decisions if name in interrupt.names}
+        if given and interrupt.reviews:
+            answers[interrupt.id] = _answer_to_reviews(interrupt, given)
+        elif given:
+            *_, answers[interrupt.id] = given.values()
             _check_answer(interrupt.kind, answers[interrupt.id])
     return answers
 
@@ -90,12 +102,16 @@ def answers_from_history(
 ) -> Json:
     """The answers in a resent conversation, which also holds old ones that are passed over.
 
-    `decisions` are by interrupt id, and `results` by call id.
+    `decisions` are by the ids that the client was asked under, and `results` by call id.
     """
     answers: Json = {}
     for interrupt in pending:
-        call = interrupt.call
-        if call and interrupt.kind is InterruptKind.CLIENT_TOOL:
+        call = interrupt.calls.get(interrupt.id)
+        if interrupt.reviews:
+            given = {name: decisions[name] or False for name in interrupt.names & decisions.keys()}
+            if given:
+                answers[interrupt.id] = _answer_to_reviews(interrupt, given)
+        elif call and interrupt.kind is InterruptKind.CLIENT_TOOL:
             if call.call_id in results:
                 answers[interrupt.id] = results[call.call_id]
         elif interrupt.id in decisions:
@@ -104,8 +120,21 @@ def answers_from_history(
     return answers
 
 
-def check_resume(pending: Sequence[Interrupt], resume: Any) -> None:
-    """Check a `Command`'s own `resume`. LangGraph would drop a stray one, and report success."""
+def answers_from_resume(pending: Sequence[Interrupt], resume: Any) -> Any:
+    """A `Command`'s own `resume`, checked, with each approval in the form that its graph takes."""
+    _check_resume(pending, resume)
+    if not any(interrupt.reviews for interrupt in pending):
+        return resume
+    answers = resume if _is_by_id(resume) else {pending[0].id: resume}
+    return answers | {
+        interrupt.id: _answer_to_reviews(interrupt, {interrupt.id: answers[interrupt.id]})
+        for interrupt in pending
+        if interrupt.reviews and interrupt.id in answers
+    }
+
+
+def _check_resume(pending: Sequence[Interrupt], resume: Any) -> None:
+    """LangGraph would drop a stray answer, and report success."""
     ids = [interrupt.id for interrupt in pending]
     is_by_id = _is_by_id(resume)
     if is_by_id and not (resume and resume.keys() <= set(ids)):
@@ -134,7 +163,7 @@ def allows_nothing(pending: Sequence[Interrupt], resume: Any) -> bool:
     kinds = {interrupt.id: interrupt.kind for interrupt in pending}
     for interrupt_id, answer in resume.items():
         kind = kinds.get(interrupt_id)
-        is_denial = kind is InterruptKind.APPROVAL and answer is False
+        is_denial = kind is InterruptKind.APPROVAL and _denies(answer)
         if not (is_denial or kind is InterruptKind.CLIENT_TOOL):
             return False
     return True
@@ -143,7 +172,35 @@ def allows_nothing(pending: Sequence[Interrupt], resume: Any) -> bool:
 def was_denied(result: Json) -> bool:
     """Whether a tool's result, given as the fields of a ToolMessage, stands for a denial."""
     metadata = result.get("response_metadata") or {}
-    return DENIAL in metadata or result["content"] == _FORMAT_1_DENIAL
+    if DENIAL in metadata or result["content"] == _FORMAT_1_DENIAL:
+        return True
+    return result.get("status") == "error" and str(result["content"]).startswith(REJECTED)
+
+
+def _answer_to_reviews(interrupt: Interrupt, given: Json) -> Json:
+    """A call's decision is `given` under one of its ids, or under the interrupt's for them all."""
+    reviews, for_all = interrupt.reviews, given.get(interrupt.id)
+    defaults = [for_all] * len(reviews)
+    if isinstance(for_all, dict) and "decisions" in for_all:
+        defaults = for_all["decisions"]
+        if not (isinstance(defaults, list) and len(defaults) == len(reviews)):
+            raise Unprocessable(f"`decisions` must be a list of {len(reviews)}, one for each call.")
+    decisions = []
+    for name, review, default in zip(interrupt.calls, reviews, defaults, strict=True):
+        decision = given.get(review.call_id, default)
+        if name != interrupt.id:
+            decision = given.get(name, decision)
+        if decision is None:
+            ids = ", ".join(each.call_id for each in reviews)
+            raise Unprocessable(f"These calls wait together, so decide them all at once: {ids}.")
+        decisions.append(review.decision_from(decision))
+    return {"decisions": decisions} if interrupt.call_ids else decisions[0]
+
+
+def _denies(answer: object) -> bool:
+    if isinstance(answer, dict):
+        return all(each.get("type") == "reject" for each in answer.get("decisions", [answer]))
+    return answer is False
 
 
 def _is_by_id(resume: Any) -> bool:

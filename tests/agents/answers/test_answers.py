@@ -1,0 +1,187 @@
+"""Each chat protocol's reply, stream and transcript, against plain LangGraph's final state."""
+
+import asyncio
+import json
+from functools import cache
+
+import pytest
+from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.memory import InMemorySaver
+
+from tailrace.agents.graph import GraphAgent
+from tailrace.errors import ConfigError
+from tailrace.testing import Fault, Reply, script
+from tests.agents.answers import patterns
+from tests.agents.answers.clients import CHAT_WIRES, Client
+from tests.support.programs import run_node
+from tests.support.server import new_id, text_of
+from tests.support.tokens import bearer, issue
+from tests.support.wires import frames_of
+
+QUESTIONS = ["tides", "moons"]
+STREAMS = [wire for wire in CHAT_WIRES if wire != "whole"]
+STREAM_AT_ONCE = ["stock", "deep", "loop", "one_node", "bare", "nested", "routed", "hidden"]
+STREAM_ONCE_KNOWN = ["template", "condensing", "research", "delegating"]
+FORECAST_RIGHTLY = [
+    *STREAM_AT_ONCE,
+    *STREAM_ONCE_KNOWN,
+    *["summarising", "relinked", "relinked_later", "relinked_by_id", "drafting_only", "branches"],
+    *["direct", "structured", "constant", "constant_nested", "reused_id", "reused_id_appended"],
+    *["call_limit", "tool_limit", "condensed", "redacting_output"],
+]
+# What these stream at first cannot be told from an answer.
+CORRECTED = [
+    *["guarded", "guarded_in_place", "guarded_by_removal", "silenced"],
+    *["grading", "supervising", "falling_back"],
+]
+
+
+@cache
+def answers_of(name):
+    """What the graph leaves at the end of each turn, with no server."""
+    graph = getattr(patterns, name).copy({"checkpointer": InMemorySaver()})
+    answers = []
+    for question in QUESTIONS:
+        input = {"messages": [HumanMessage(question, id=question)]}
+        state = asyncio.run(graph.ainvoke(input, {"configurable": {"thread_id": "plain"}}))
+        messages = state["messages"]
+        turn = messages[[m.id for m in messages].index(question) + 1 :]
+        texts = [m.text for m in turn if m.type == "ai" and m.text]
+        if "structured_response" in state:
+            texts = [state["structured_response"].model_dump_json()]
+        elif turn and turn[-1].type == "tool" and turn[-1].name == "quote":
+            texts = [turn[-1].text]
+        elif not turn and "draft" in state:
+            texts = [state["draft"]]
+        elif not turn:  # a message with an old id takes the old one's place
+            texts = [m.text for m in messages if m.type == "ai"]
+        answers.append("\n\n".join(texts))
+    return answers
+
+
+def joined(wire, pieces):
+    """Some wires keep messages apart by themselves, and send no blank line."""
+    return "".join(pieces).replace("\n\n", "") if wire in ("ag_ui", "ai_sdk") else "".join(pieces)
+
+
+@pytest.mark.parametrize("graph", FORECAST_RIGHTLY + CORRECTED)
+def test_every_protocol_gives_what_the_graph_leaves(server, graph):
+    answers = answers_of(graph)
+    for wire in CHAT_WIRES:
+        client = Client(server, f"{graph}-{wire}", wire)
+        for turn, (question, answer) in enumerate(zip(QUESTIONS, answers, strict=True)):
+            pieces = client.ask(question)
+            told, expected = joined(wire, pieces), joined(wire, [answer])
+            if wire == "whole" or graph in FORECAST_RIGHTLY:
+                assert told == expected, (wire, turn)
+            else:
+                assert told.endswith(expected), (wire, turn)
+            streams = graph in STREAM_AT_ONCE or (graph in STREAM_ONCE_KNOWN and turn > 0)
+            if streams and wire != "whole":
+                assert max(len(piece.split()) for piece in pieces) == 1, (wire, turn)
+        assert client.history("assistant") == [*filter(None, answers)], wire
+        assert client.history("user") == QUESTIONS, wire
+        assert not client.has_forked(), wire
+        if graph != "guarded_in_place":  # LangGraph does not store an edit that no node returns
+            assert "4821" not in json.dumps(client.state()), wire
+
+
+@pytest.mark.parametrize("wire", STREAMS)
+@pytest.mark.parametrize("graph", ["routed", "hidden", "redacting_output"])
+def test_structured_and_hidden_calls_are_in_no_frame(server, graph, wire):
+    client = Client(server, graph, wire)
+    client.ask("tides")
+    assert "INTERNAL" not in client.response.text
+
+
+def test_a_call_that_was_not_the_answer_is_not_streamed_again(server):
+    client = Client(server, "grading", "openai")
+    told = ["".join(client.ask(question)) for question in QUESTIONS]
+    assert told[0].startswith("INTERNAL")
+    assert told[1] == answers_of("grading")[1]
+
+
+def test_answer_nodes_stream_at_once_and_alone(server):
+    for agent in "named_writer", "named_answer":
+        pieces = Client(server, agent, "openai").ask("tides")
+        assert pieces == ["The", " answer", " to", " tides", " is", " here."]
+
+
+def test_answer_nodes_must_exist():
+    with pytest.raises(ConfigError, match=r"'wirte'.*It has: write"):
+        GraphAgent("mine", patterns.template, answer_nodes=["wirte"])
+
+
+def test_notes_are_shown_as_activity(server):
+    def notes(wire, read):
+        client = Client(server, "research", wire)
+        client.ask("tides")
+        return "".join(filter(None, (read(frame.data) for frame in client.frames)))
+
+    shown = [
+        notes("v3", lambda e: e["type"] == "sub_agent_chunk" and e["content_text"]),
+        notes("ag_ui", lambda e: e["type"] == "ACTIVITY_SNAPSHOT" and e["content"]["text"]),
+        notes("ai_sdk", lambda e: e.get("type") == "data-activity" and e["data"]["text"]),
+    ]
+    assert [text.count("INTERNAL") for text in shown] == [4, 4, 4]
+
+
+def test_the_langgraph_stream_has_each_model_call_once(server):
+    input = {"messages": [{"type": "human", "content": "tides"}]}
+    body = {"assistant_id": "condensing", "input": input, "stream_mode": "messages-tuple"}
+    frames = frames_of(server.http.post("/runs/stream", json=body))
+    text = "".join(frame.data[0]["content"] for frame in frames if frame.event == "messages")
+    assert text == "INTERNAL notes on Rephrase tides.The answer to tides is here."
+
+
+def test_an_ag_ui_client_loses_the_text_that_was_replaced(server, thread):
+    job = {"url": f"{server.url}/ag-ui/guarded", "threadId": thread, "steps": [{"send": "Code?"}]}
+    [result] = run_node("ag-ui", "agent.js", json.dumps(job))
+    assert "4821" in json.dumps(result["events"])
+    assert "4821" not in json.dumps(result["messages"])
+    assert (result["messages"][-1]["content"], result["warnings"]) == ("I cannot share that.", [])
+
+
+def test_a_client_that_kept_only_the_old_text_cannot_bring_it_back(server):
+    client = Client(server, "guarded_by_removal", "openai")
+    client.ask("Code?")
+    client.messages[-1]["content"] = "The door code is 4821."
+    client.ask("Again?")
+    assert "4821" not in json.dumps([client.state(), client.history("assistant")])
+
+
+def test_parallel_branches_do_not_break_the_ai_sdk(server, thread):
+    steps = [{"send": question} for question in QUESTIONS]
+    job = {"library": "ai6", "api": f"{server.url}/ai-sdk/branches", "id": thread, "steps": steps}
+    for result in run_node("ai-sdk", "chat.js", json.dumps(job)):
+        texts = [p["text"] for p in result["messages"][-1]["parts"] if p["type"] == "text"]
+        assert (result["status"], texts) == ("ready", answers_of("branches")[0].split("\n\n"))
+
+
+@pytest.mark.parametrize("wire", ["ag_ui", "ai_sdk", "whole"])
+@pytest.mark.parametrize("graph", ["instructed", "instructed_appended"])
+def test_a_graph_sees_the_current_system_message(server, graph, wire):
+    client = Client(server, graph, wire)
+    for system in None, "On /maps.", "On /maps.", "On /cart.", None, "On /help.":
+        assert "".join(client.ask(new_id(), system)) == (system or "")
+    assert client.state()["messages"][0]["content"] == "On /help."
+    assert len(client.history("user")) == 6
+
+
+def test_a_shared_token_gets_the_shared_summary(server, thread):
+    headers = bearer(issue(server, "shared", agent="sharing"))
+    input = {"messages": [{"type": "human", "content": "Hello"}]}
+    body = {"assistant_id": "sharing", "input": input, "if_not_exists": "create"}
+    for route in "wait", "stream":
+        reply = server.http.post(
+            f"/threads/{thread}-{route}/runs/{route}", json=body, headers=headers
+        )
+        assert '"summary":"So far, so good."' in reply.text
+
+
+def test_a_call_that_fails_after_only_reasoning_leaves_nothing(server, sim, thread):
+    fault = Fault(kind="error", after=2, times=1)
+    message = script(Reply("Yes.", reasoning="Hm hm hm", fault=fault), text=thread)
+    assert text_of(server.ask(message, thread)) == "Yes."
+    assert len(sim.seen(thread)) == 2
+    assert server.history(thread)[1:] == [("assistant", "Yes.")]
