@@ -35,7 +35,7 @@ async def run_graph(
     agent: Agent, scope: RunScope, options: RunOptions, start: StartingPoint, recorder: Recorder
 ) -> None:
     wanted, wrapped = options.capture, agent.runnable is not None
-    recorder.forecaster = agent.forecaster
+    recorder.answer.forecaster = agent.forecaster
     contain_exits()
     capture = Capture(recorder.emit, start.packer)
     spans = Spans(capture, scope.run_id, start.input, options, wrapped=wrapped)

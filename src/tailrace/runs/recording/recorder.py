@@ -22,7 +22,6 @@ from langgraph.constants import START, TAG_NOSTREAM
 from langgraph.types import Command, Interrupt
 from msgspec.structs import replace
 
-from tailrace.agents.forecast import Forecaster
 from tailrace.events import (
     Event,
     InterruptRaised,
@@ -88,14 +87,6 @@ class Recorder(lane.LaneHandler):
     def edits(self) -> dict[str | None, Edit]:
         """The graph's edits of the user's messages, by id."""
         return self.answer.past.edits
-
-    @property
-    def forecaster(self) -> Forecaster:
-        return self.answer.forecaster
-
-    @forecaster.setter
-    def forecaster(self, forecaster: Forecaster) -> None:
-        self.answer.forecaster = forecaster
 
     def emit(self, event: Event) -> None:
         """Log an event, from any thread. Events keep the order in which they were emitted."""
@@ -172,7 +163,7 @@ class Recorder(lane.LaneHandler):
         if place.source is None:
             task = self._tasks[run_id] = metadata.get("langgraph_checkpoint_ns", "")
             site = self.answer.site_of(place, task, messages[0], is_structured=is_structured)
-            is_hidden = is_hidden or self.forecaster.is_redacted_later(site.path)
+            is_hidden = is_hidden or self.answer.forecaster.is_redacted_later(site.path)
         elif is_structured:
             place = replace(place, voice="internal")
         call = self._model_calls[run_id] = ModelCall(
