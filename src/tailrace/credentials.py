@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
-from tailrace.jsontext import Json, levels
+from tailrace.jsontext import levels
 
 LONGEST_NAME = 128  # of what is read, and so cached
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -34,13 +34,19 @@ def holds_credential(name: str, value: object) -> bool:
     return any(credentials_in({name: value}))
 
 
-def without_credentials(metadata: Mapping[str, Any]) -> Json:
-    """Undo LangChain's habit of copying each text in `configurable` to metadata."""
+def without_credentials(config: Mapping[str, Any]) -> Any:
+    """A config's `configurable` and `metadata`, from which LangGraph describes a checkpoint."""
     return {
-        name: value
-        for name, value in metadata.items()
-        if not (isinstance(value, str) and (_names_credential(name) or _URL_PASSWORD.search(value)))
+        part: {k: v for k, v in (config.get(part) or {}).items() if not _is_credential(k, v)}
+        for part in ("configurable", "metadata")
     }
+
+
+def _is_credential(name: str, value: object) -> bool:
+    """Only text counts here: LangGraph copies no list or object, and this runs at every step."""
+    if not isinstance(value, str):
+        return False
+    return _names_credential(name) or _URL_PASSWORD.search(value) is not None
 
 
 def _names_credential(name: object) -> bool:

@@ -300,7 +300,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
     ) -> None:
         thread, namespace = self._locate(config)
         rest = {k: v for k, v in checkpoint.items() if k not in ("id", "channel_values")}
-        described = without_credentials(get_serializable_checkpoint_metadata(config, metadata))
+        described = get_serializable_checkpoint_metadata(without_credentials(config), metadata)
         body = checkpoints.Body(
             channels, self.serde.dumps_typed(rest), self.serde.dumps_typed(described)
         )
