@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from hashlib import sha256
 
 import pytest
 from langchain_core.messages import HumanMessage
@@ -12,6 +13,7 @@ from tailrace.agents.agent import AgentOptions, Secrets
 from tailrace.db import open_file
 from tailrace.db.tables import runs
 from tailrace.errors import Conflict, InvalidRequest
+from tailrace.jsontext import dumps, plain
 from tailrace.runs.admission import REPLAY_SECONDS, Admission
 from tailrace.runs.request import FROM_THE_START, RunOptions, RunRequest
 from tests.support.server import new_id
@@ -151,6 +153,22 @@ def test_a_second_request(database, first, state, second, expected):
     else:
         assert (run.kind, run.turn, run.attempt, run.status) == expected
         assert run.origin == (earlier.id if run.kind == "retry" else run.id)
+
+
+def test_a_turn_of_format_1_is_retried_in_any_mode_again_and_again(database):
+    asked = {"messages": [plain(HumanMessage("Hi")) | {"id": None}]}
+    stored = sha256(dumps(["agent", "thread", asked, ["model", "fast", ["updates"]]])).digest()[:16]
+    principal = Principal(owner=new_id(), role="owner")
+    with database.transaction(write=True) as connection:
+        first = admit(connection, principal, key="a", options=RunOptions(capture=("updates",))).run
+        runs.change(connection, first.id, fingerprint=stored, **STATES["failed"])
+        with pytest.raises(Conflict):
+            admit(connection, principal, **KEY | OTHER)
+
+        for fields in OTHER_MODE, KEY, SAME:
+            retry = admit(connection, principal, **fields).run
+            assert (retry.kind, retry.origin) == ("retry", first.id)
+            runs.change(connection, retry.id, **STATES["failed"])
 
 
 def test_the_order_of_keys_makes_no_other_request(database):
