@@ -6,9 +6,12 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import NamedTuple
+
+from langchain_core.runnables.config import run_in_executor
 
 PROBE_SECONDS = 0.25
 BLOCKED_SECONDS = 1
@@ -25,18 +28,28 @@ class RunningNode(NamedTuple):
 
 
 def node_running_in(thread_id: int) -> RunningNode | None:
-    """Find the node on a thread's stack, by the config that LangGraph calls it with."""
+    """Find the node on a thread's stack, by the config that LangGraph calls it with.
+
+    A sync node's thread has no config, so that node goes by its function's name.
+    """
     innermost = sys._current_frames().get(thread_id)
     if innermost is None:
         return None
     called = innermost
     for frame, _ in traceback.walk_stack(innermost):
-        if frame.f_globals.get("__name__", "").startswith("langgraph."):
+        module = frame.f_globals.get("__name__", "")
+        if module == run_in_executor.__module__ and frame.f_back and _is_pool(frame.f_back):
+            return RunningNode(called.f_code.co_name, called)
+        if module.startswith("langgraph."):
             match frame.f_locals.get("config"):
                 case {"metadata": {"langgraph_node": str(name)}}:
                     return RunningNode(name, called)
         called = frame
     return None
+
+
+def _is_pool(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__") == ThreadPoolExecutor.__module__
 
 
 @contextmanager
