@@ -9,6 +9,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tailrace.interrupts import Interrupt
+from tailrace.json_edits import Edit
 from tailrace.jsontext import Json
 
 Outcome = Literal["completed", "failed", "stopped", "waiting"]
@@ -192,6 +193,9 @@ class Detail(_Record, tag=12, frozen=True):
     namespace: Namespace
     data: Any
     packed: bytes | None = None  # `data` as references to the thread's values, stored in its place
+    series: int | None = None  # numbers the large values that are alike
+    edit: Edit | None = None  # `data` as an edit of the last in its series. A reader rebuilds it
+    size: int = 0  # of `data` as JSON, if it is in a series
 
 
 class RunFinished(_Record, tag=13, frozen=True):

@@ -16,6 +16,7 @@ from tailrace.records import Run
 from tailrace.runs import outcome
 from tailrace.runs.audience import PRESENCE_SECONDS
 from tailrace.runs.live_run import LiveRun
+from tailrace.runs.recording.capture import Playback
 from tailrace.runs.replay import Replay
 from tailrace.runs.wakeups import Wakeups
 
@@ -44,6 +45,7 @@ class Reader:
         self._live: LiveRun | None = None
         self._cursor = 0
         self._loaded: list[Event] = []  # from the store, and not read yet
+        self._playback = Playback()
         self._behind = False
         self._loop = asyncio.get_running_loop()
         self._waiter: asyncio.Future[None] | None = None
@@ -56,7 +58,9 @@ class Reader:
             await self._give_way()
         if self._loaded or (self._live is None and not self._attach()):
             loaded = self._loaded or await self._read_stored()
-            events, self._loaded = loaded[:most], loaded[most:]
+            logged = loaded[:most]
+            events = self._playback.rebuild(logged)
+            self._loaded = loaded[len(events) :]
         else:
             assert self._live
             log = self._live.log
@@ -64,9 +68,10 @@ class Reader:
                 self._waiter = self._loop.create_future()
                 log.waiters.append(self._waiter)
                 await self._waiter
-            events = log.events[self._cursor : self._cursor + most]
+            logged = log.events[self._cursor : self._cursor + most]
+            events = self._playback.rebuild(logged)
         self._cursor += len(events)
-        self._behind = len(events) == most
+        self._behind = len(events) == most or len(events) < len(logged)
         if self.replay:
             return await self.replay.complete(events)
         return events
