@@ -76,6 +76,7 @@ async def run_graph(
                     results.take(mode, data)
     results.finish()
     spans.finish()
+    recorder.close()  # here, so that an answer that cannot be logged fails the run
 
 
 def describe(error: BaseException, run_id: str, secrets: Secrets) -> Failure:
