@@ -130,6 +130,7 @@ class Agent:
     histories: Histories | None = None  # a cache, unless its graph may edit a message in place
     # "journal": it never repeats a side effect. "checkpoint": it may repeat its last step.
     recovery: Literal["journal", "checkpoint", "none"] = "none"
+    pure_nodes: frozenset[str] = frozenset()  # of the root graph: known to have no side effect
 
     chats = True  # its state has `messages`
     takes_model_choice = False  # a request may choose its model and its mode

@@ -21,6 +21,7 @@ from tailrace.agents.runnable import as_graph
 from tailrace.errors import ConfigError, InvalidRequest
 
 _DELTA_CHANNELS = {"DeltaChannel", "TranscriptChannel"}  # early LangGraph has neither
+_LIBRARY_MIDDLEWARE = "langchain.agents.middleware.", "deepagents.middleware."
 logger = logging.getLogger(__name__)
 
 
@@ -109,6 +110,7 @@ class GraphAgent(Agent):
     def _adopt(self, made: object) -> None:
         self.graph = self._compile(made)
         self.chats = _chats(self.graph)
+        self.pure_nodes = frozenset(name for name in self.graph.nodes if _is_pure(self.graph, name))
         self.forecaster = Forecaster(self.graph, self._answer_nodes)
         if isinstance(made, Runnable) and not isinstance(_unbound(made), Pregel):
             self.runnable = made
@@ -145,6 +147,17 @@ def _chats(graph: Graph) -> bool:
     builder = getattr(graph, "builder", None)
     takes = builder.schemas[builder.input_schema] if builder else graph.input_channels
     return "messages" in graph.channels and "messages" in takes
+
+
+def _is_pure(graph: Graph, name: str) -> bool:
+    """Whether a node is `create_agent`'s model call, or a hook of a library's own middleware."""
+    node = graph.nodes[name].bound
+    function = getattr(node, "afunc", None) or getattr(node, "func", None)
+    module = getattr(function, "__module__", None) or ""
+    if module == "langchain.agents.factory":
+        return name == "model"
+    wraps_users_hook = module == "langchain.agents.middleware.types"
+    return module.startswith(_LIBRARY_MIDDLEWARE) and not wraps_users_hook
 
 
 def _with_our_checkpointer(graph: Graph) -> Graph:

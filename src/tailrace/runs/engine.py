@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack, suppress
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from sqlalchemy import Connection
@@ -94,7 +94,7 @@ class Engine:
         return reader
 
     async def was_missed(self, run: Run) -> bool:
-        """Whether no reader saw this finished run end. One that has just done so may yet say so."""
+        """Whether no reader saw this run end. A reader records that a moment after it does."""
         for _ in range(CONFIRMATION_POLLS):
             if run.delivered or time.time() - (run.finished_at or 0) > CONFIRMATION_SECONDS:
                 break
@@ -206,18 +206,18 @@ class Engine:
             hook.live_runs_changed(len(self.live))
 
     async def _wait_for_turn(self, live: LiveRun) -> None:
-        """Wait in the queue. Even a stopped run does, so that its message takes its place."""
+        """Wait in the queue. A stopped run waits too, since its message must enter the state."""
         run = live.run
-        while run.status == "queued" and not live.is_discarded:
-            ahead: str | None = run.id
+        while run.status == "queued" and not live.is_rolled_back:
+            claim = _Claim(started=False)
             with suppress(StorageError):
-                ahead = await self.database.write(_claim, run, self.worker)
-            if ahead is None:
+                claim = await self.database.write(_claim, run, self.worker)
+            if claim.started:
                 live.leave_queue()
-            elif live.phase is Phase.ABANDONED or live.is_discarded:  # perhaps during the claim
+            elif live.phase is Phase.ABANDONED or live.is_rolled_back:  # perhaps during the claim
                 return
             else:
-                await self._end_or_poll(ahead if ahead != run.id else "", live.decided)
+                await self._end_or_poll(claim.behind or "", live.decided)
 
     async def _end_or_poll(self, run_id: str, *also: asyncio.Future[None]) -> None:
         """Wait for a run that is here to end, or a moment for one that is elsewhere."""
@@ -237,13 +237,18 @@ class Engine:
         return live.ending.status in ("failed", "stopped")
 
 
-def _claim(connection: Connection, run: Run, worker: str) -> str | None:
-    """Start the run if it is first in its thread's queue. If not, name the run just ahead."""
+class _Claim(NamedTuple):
+    started: bool
+    behind: str | None = None  # the run just ahead in the queue
+
+
+def _claim(connection: Connection, run: Run, worker: str) -> _Claim:
+    """Start the run if it is first in its thread's queue."""
     place = run.turn, run.attempt
     ahead = [r.id for r in runs.live(connection, run.thread) if (r.turn, r.attempt) < place]
     if ahead:
-        return ahead[-1]
-    return None if runs.change_own(connection, run.id, worker, status="running") else run.id
+        return _Claim(started=False, behind=ahead[-1])
+    return _Claim(started=runs.change_own(connection, run.id, worker, status="running"))
 
 
 async def _until(condition: Callable[[], bool], seconds: float) -> None:

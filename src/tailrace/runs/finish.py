@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 
 from tailrace.db.checkpoints.unstorable import naming_unstorable, storable
 from tailrace.db.outbox import Row, write_rows
-from tailrace.db.tables import logs, runs, savepoints, threads, turns, usage
+from tailrace.db.tables import logs, runs, savepoints, threads, turns
 from tailrace.db.tables.runs import NOBODY
 from tailrace.errors import StorageError, TailraceError
 from tailrace.events import (
@@ -117,7 +117,7 @@ async def _whole_run(
     ending, cursor = live.ending, live.cursor
     assert ending
     turn, edited_input, rollback = None, None, None
-    if ending.discards:
+    if ending.rolls_back:
         rollback = await Rollback.of(cursor)
     elif live.options.has_checkpoints:
         turn = await _settle_turn(live, ending) | {"ended_at": finished.at}
@@ -272,7 +272,9 @@ def _record_of(events: Sequence[Event], finished: RunFinished) -> Json:
 
 
 def _add_unless_taken_up(connection: Connection, recovery: Run) -> None:
-    """Add a recovery, unless a later attempt waits. A withdrawn one has kept its number."""
-    attempts = usage.attempts(connection, recovery.thread, recovery.turn)
-    if not any(attempt.live for attempt in attempts):
-        runs.add(connection, replace(recovery, attempt=attempts[-1].attempt + 1))
+    """Add a recovery, unless a client's retry of the turn is queued already."""
+    thread, turn = recovery.thread, recovery.turn
+    if not any(run.turn == turn for run in runs.live(connection, thread)):
+        runs.add(
+            connection, replace(recovery, attempt=turns.next_attempt(connection, thread, turn))
+        )

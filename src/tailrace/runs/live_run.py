@@ -70,11 +70,11 @@ class LiveRun:
         self._has_raised = False
 
     @property
-    def is_discarded(self) -> bool:
-        return self.ending is not None and self.ending.discards
+    def is_rolled_back(self) -> bool:
+        return self.ending is not None and self.ending.rolls_back
 
     @property
-    def is_flushed(self) -> bool:
+    def needs_flushing(self) -> bool:
         """Whether the periodic flush stores its outbox. Its last transaction takes the rest."""
         return self.phase not in (Phase.COMMITTING, Phase.ABANDONED)
 
@@ -113,9 +113,9 @@ class LiveRun:
             self.decided.set_result(None)
 
     def cancel(self, how: Stop) -> None:
-        """Stop the run for a client. A message that is still queued is withdrawn."""
+        """Stop the run for a client. One that is still queued is always rolled back."""
         if how == "rollback" or self.phase is Phase.QUEUED:
-            self.stop(outcome.DISCARDED)
+            self.stop(outcome.ROLLED_BACK)
         else:
             self.stop(outcome.STOPPED)
 
@@ -183,7 +183,7 @@ class LiveRun:
     async def _keep_unfinished_step(self, calls: FinishedCalls) -> None:
         """Keep its finished tool calls for the next run, but not an answer that made it raise."""
         ending = self.ending
-        if self.phase is not Phase.ENDING or not (ending and ending.error) or ending.discards:
+        if self.phase is not Phase.ENDING or not (ending and ending.error) or ending.rolls_back:
             return
         await calls.store_unreported(self.recorder.results)
         try:

@@ -64,14 +64,14 @@ class Maintenance:
 
     async def _flush(self) -> None:
         engine = self._engine
-        flushed = [live for live in engine.live.values() if live.is_flushed]
+        flushed = [live for live in engine.live.values() if live.needs_flushing]
         if not flushed:
             return
         signals = await commit_all(self._database, engine.worker, [live.writer for live in flushed])
         for live in flushed:
             if found := signals.get(live.run.id):
                 live.obey(found)
-            elif live.is_flushed:  # a group that is run twice finds the run ended
+            elif live.needs_flushing:  # a group that is run twice finds the run ended
                 live.abandon(outcome.INTERRUPTED)
 
     async def _enforce_deadlines(self) -> None:

@@ -11,7 +11,7 @@ from tailrace.events import Failure, Outcome
 class Ending:
     status: Outcome
     error: Failure | None = None
-    discards: bool = False  # the thread is left as if the run had never been
+    rolls_back: bool = False  # the thread is left as if the run had never been
     recovers: bool = False  # another run should go on with the turn
     asks_again: bool = False  # its answer is withdrawn, and the question before it waits again
 
@@ -22,7 +22,7 @@ class Ending:
     @property
     def undoes(self) -> bool:
         """Whether the run before it is its thread's last again."""
-        return self.discards or self.asks_again
+        return self.rolls_back or self.asks_again
 
 
 def failed(error: Failure) -> Ending:
@@ -42,7 +42,7 @@ def silent_for(seconds: float) -> Ending:
 COMPLETED = Ending("completed")
 WAITING = Ending("waiting", Failure("approval_required", "The run is waiting for an approval."))
 STOPPED = Ending("stopped", Failure("stopped", "The run was stopped."))
-DISCARDED = Ending("stopped", STOPPED.error, discards=True)
+ROLLED_BACK = Ending("stopped", STOPPED.error, rolls_back=True)
 UNREAD = Ending("stopped", Failure("stopped", "The run was stopped because nobody was reading it."))
 DELETED = Ending("stopped", Failure("stopped", "The conversation was deleted."))
 AGENT_GONE = failed(Failure("interrupted", "The server restarted without this run's agent."))

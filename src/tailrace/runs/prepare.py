@@ -92,7 +92,7 @@ class ThreadCursor:
         self.run = run
         finished_work = None
         if agent.recovery == "none":  # the others have a journal, or commit at every put
-            finished_work = FinishedWork(partial(writer.commit, synced=False))
+            finished_work = FinishedWork(partial(writer.commit, synced=False), agent.pure_nodes)
         self.saver = Checkpointer(
             writer.database,
             run.owner,

@@ -2,7 +2,7 @@
 
 Any node may have a side effect, and the next may block the event loop and with it the periodic
 flush. So a step is committed before the next one starts. Nothing is committed for taking the input,
-nor for the root graph's last step, which the run's own end commits.
+for a node that is known to be pure, or for the root graph's last step, which the run's end commits.
 """
 
 from collections.abc import Awaitable, Callable, Collection
@@ -18,13 +18,14 @@ _TRIGGERS = START, "branch:to:", "join:"  # how the channels that start a node a
 
 
 class FinishedWork:
-    def __init__(self, commit: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, commit: Callable[[], Awaitable[None]], pure_nodes: Collection[str]) -> None:
         self._commit = commit
+        self._pure_nodes = pure_nodes
         self._uncommitted: set[str] = set()  # namespaces
         self._lone_steps: dict[str, str] = {}  # by namespace, a checkpoint with only one task
 
     def before_writes(self, namespace: str, channels: Collection[str], task_path: str) -> None:
-        if _is_work(channels, task_path):
+        if self._is_work(namespace, channels, task_path):
             self._uncommitted.add(namespace)
 
     async def after_writes(
@@ -33,7 +34,7 @@ class FinishedWork:
         """Commit a finished task, unless its step's checkpoint is about to."""
         is_alone = self._lone_steps.get(namespace) == checkpoint_id
         ends_step = is_alone and PARTIAL_RESULTS.isdisjoint(channels)
-        if _is_work(channels, task_path) and not ends_step:
+        if self._is_work(namespace, channels, task_path) and not ends_step:
             await self._commit()
 
     async def after_checkpoint(self, namespace: str, checkpoint: Checkpoint) -> None:
@@ -44,11 +45,12 @@ class FinishedWork:
             self._uncommitted.discard(namespace)
             await self._commit()
 
-
-def _is_work(channels: Collection[str], task_path: str) -> bool:
-    """Whether these are a task's results, and not the input, an error or an interrupt."""
-    has_results = any(channel not in WRITES_IDX_MAP for channel in channels)
-    return has_results and not task_path.endswith(START)
+    def _is_work(self, namespace: str, channels: Collection[str], task_path: str) -> bool:
+        """Whether these are the results of a task that may have had a side effect."""
+        node = task_path.rpartition(", ")[2]
+        if node == START or (not namespace and node in self._pure_nodes):
+            return False
+        return any(channel not in WRITES_IDX_MAP for channel in channels)  # no error or interrupt
 
 
 def _count_tasks(checkpoint: Checkpoint) -> int:
