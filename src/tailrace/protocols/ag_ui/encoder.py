@@ -61,6 +61,8 @@ class AgUiEncoder(PartEncoder):
             started = {"type": "RUN_STARTED", **self._ids, "protocolVersion": VERSION}
             return [sse(started), *self.frames(event)]
         if self._client_has and isinstance(event, TextDelta | ReasoningDelta):
+            if event.message_id not in self._speakers:
+                return ()
             event = self._less_what_client_has(event)
             return super().frames(event) if event.text else ()
         return super().frames(event)
