@@ -31,6 +31,7 @@ Lane = Literal[
     "batch",
     "not_streamed",
     "no_plain_deltas",
+    "own_callbacks",
 ]
 
 

@@ -25,6 +25,7 @@ _LANES: dict[Lane, str] = {
     "read_by_node": "off the fast lane, because its caller reads each chunk",
     "unknown_model": "off the fast lane, which does not cover {cause}",
     "handler_wants_tokens": "off the fast lane, because {cause} wants each token",
+    "own_callbacks": "off the fast lane, because its caller replaced the run's callbacks",
     "batch": "off the fast lane, because it is part of a batch",
     "not_streamed": "off the fast lane, because no stream came",
     "no_plain_deltas": "off the fast lane, because no frame was only text",

@@ -45,6 +45,8 @@ def gap_after(text: str) -> str:
 def usage_of(message: BaseMessage | None) -> Usage:
     if not (isinstance(message, AIMessage) and (used := message.usage_metadata)):
         return Usage()
+    if dict(used).get("total_cost") == 0:  # LangChain's mark on an answer from its cache
+        return Usage()
     details = used.get("input_token_details") or {}
     return Usage(
         used["input_tokens"],

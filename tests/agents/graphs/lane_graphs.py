@@ -8,6 +8,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware, wrap_model_call
 from langchain.chat_models import init_chat_model
 from langchain_anthropic import ChatAnthropic
+from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.tools import tool
 from langchain_openai import ChatOpenAI
@@ -124,4 +125,7 @@ stream = graph_of(read_stream)
 handler = graph_of(with_a_handler)
 subclass = calling(lambda: Mine(model="claude-sonnet-4-5"))
 unstreamed = calling(lambda: init_chat_model(CLAUDE, disable_streaming=True))
+own_callbacks = calling(lambda: model.with_config(callbacks=[BaseCallbackHandler()]))
+caching = ChatOpenAI(model="gpt-5.1", cache=InMemoryCache())
+cached = calling(lambda: (lambda _: "The same question.") | caching)
 batch = graph_of(generate_two)

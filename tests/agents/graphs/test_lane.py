@@ -16,9 +16,18 @@ OFF_THE_LANE = {
     "stream": ("read_by_node", ""),
     "handler": ("handler_wants_tokens", "Typist"),
     "subclass": ("unknown_model", "Mine"),
+    "own_callbacks": ("own_callbacks", ""),
     "unstreamed": ("not_streamed", ""),
 }
-NAMES = [*ON_THE_LANE, *OFF_THE_LANE, "falling_back", "threads_on_the_loop", "batch", "bound"]
+NAMES = [
+    *ON_THE_LANE,
+    *OFF_THE_LANE,
+    "falling_back",
+    "threads_on_the_loop",
+    "batch",
+    "bound",
+    "cached",
+]
 ANSWER = "One two three."
 
 
@@ -99,6 +108,7 @@ def test_any_other_call_behaves_as_ever_and_says_why(project, chat, name):
 
     assert "".join(pieces) == ANSWER
     assert (call["lane"], call["lane_cause"]) == OFF_THE_LANE[name]
+    assert call["usage"]["output_tokens"] > 0
     if name in ("astream", "stream", "handler"):
         assert (project.folder / file).read_text() == "One| two| three."
 
@@ -113,6 +123,13 @@ def test_the_runs_page_says_why_too(project, chat):
     assert "off the fast lane, which does not cover Mine" in page
 
 
+def test_an_answer_from_a_cache_is_listed_and_costs_nothing(project, chat):
+    (first, _), (second, [call]) = (turn(chat("cached", project)) for _ in range(2))
+
+    assert "".join(second) == "".join(first) != ""
+    assert (call["lane"], call["usage"]["cost"]) == ("not_streamed", 0)
+
+
 def test_a_batch_stays_off_it(project, chat):
     assert lanes(turn(chat("batch", project))[1]) == ["batch", "batch"]
 
@@ -124,6 +141,8 @@ def test_a_stop_hangs_up_on_a_sync_call(project, chat, sim):
         talk.stop(run_id)
 
     assert sim.wait_for(lambda: sim.seen(marker)[0].disconnected)
+    calls = project.http.get(f"/api/runs/{run_id}/model-calls").json()["model_calls"]
+    assert lanes(calls) == ["taken"]
 
 
 def test_it_can_be_turned_off(start, chat):

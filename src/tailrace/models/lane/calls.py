@@ -48,6 +48,10 @@ _CONNECTION_FIELDS = "anthropic_proxy", "openai_proxy", "http_socket_options"
 class LaneHandler(BaseCallbackHandler):
     """A callback handler of Tailrace's own. It does not need each token as a callback."""
 
+    def accountant(self) -> BaseCallbackHandler | None:
+        """A handler for a model call that would otherwise be missing from the run's log."""
+        return None
+
     def was_shown(self, call_id: UUID) -> bool:
         """Whether a reader may have seen a part of the model call that failed with this id."""
         return False
@@ -112,35 +116,42 @@ def instrument() -> None:
     def marking_generate(
         model: BaseChatModel, messages: Any, stop: Any = None, callbacks: Any = None, **options: Any
     ) -> LLMResult:
-        if not _is_in_a_run(callbacks):
-            return generate(model, messages, stop, callbacks, **options)
+        if not _reaches_a_run(callbacks):
+            return generate(model, messages, stop, _accounted(callbacks), **options)
         with _marked(model, messages, callbacks):
-            return generate(model, messages, stop, _streaming(callbacks), **options)
+            return generate(model, messages, stop, _with(callbacks, STREAMING), **options)
 
     @wraps(agenerate)
     async def marking_agenerate(
         model: BaseChatModel, messages: Any, stop: Any = None, callbacks: Any = None, **options: Any
     ) -> LLMResult:
-        if not _is_in_a_run(callbacks):
-            return await agenerate(model, messages, stop, callbacks, **options)
+        if not _reaches_a_run(callbacks):
+            return await agenerate(model, messages, stop, _accounted(callbacks), **options)
         with _marked(model, messages, callbacks):
-            return await agenerate(model, messages, stop, _streaming(callbacks), **options)
+            return await agenerate(model, messages, stop, _with(callbacks, STREAMING), **options)
 
     BaseChatModel.generate = marking_generate  # type: ignore[method-assign, assignment]
     BaseChatModel.agenerate = marking_agenerate  # type: ignore[method-assign, assignment]
     is_instrumented = True
 
 
-def _is_in_a_run(callbacks: Callbacks) -> bool:
+def _reaches_a_run(callbacks: Callbacks) -> bool:
     handlers = callbacks.handlers if isinstance(callbacks, BaseCallbackManager) else callbacks
     return any(isinstance(handler, LaneHandler) for handler in handlers or ())
 
 
-def _streaming(callbacks: Callbacks) -> Callbacks:
+def _accounted(callbacks: Callbacks) -> Callbacks:
+    """A call that has left its run's callbacks behind still costs that run."""
+    run = current_run.get()
+    accountant = run.accountant() if run else None
+    return _with(callbacks, accountant) if accountant else callbacks
+
+
+def _with(callbacks: Callbacks, handler: BaseCallbackHandler) -> Callbacks:
     if not isinstance(callbacks, BaseCallbackManager):
-        return [*(callbacks or ()), STREAMING]
+        return [*(callbacks or ()), handler]
     manager = callbacks.copy()
-    manager.add_handler(STREAMING, inherit=False)
+    manager.add_handler(handler, inherit=False)
     return manager
 
 

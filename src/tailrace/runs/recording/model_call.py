@@ -9,9 +9,9 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from tailrace.agents.forecast import CallSite
 from tailrace.events import (
     Event,
-    Lane,
     MessageFinished,
     MessageStarted,
+    ModelCalled,
     Place,
     ReasoningDelta,
     TextDelta,
@@ -20,7 +20,7 @@ from tailrace.events import (
 from tailrace.jsontext import dumps, plain, well_formed
 from tailrace.models.lane import MarkedCall
 from tailrace.models.lane.dialects import Kind
-from tailrace.threads.messages import reasoning_of
+from tailrace.threads.messages import reasoning_of, usage_of
 
 
 class ModelCall:
@@ -64,11 +64,18 @@ class ModelCall:
         self._call = "", ""
         self._calls_with_arguments: set[str] = set()
 
-    @property
-    def lane(self) -> Lane | None:
-        if self._took_lane:
-            return "taken"
-        return self.mark.lane if self.mark else None
+    def account(self, message: AIMessage | None) -> ModelCalled:
+        """The record of this call, which ended with `message` or without one."""
+        mark = self.mark or MarkedCall("not_streamed")
+        return ModelCalled(
+            time.time(),
+            self.started_at,
+            self.place,
+            self.model,
+            usage_of(message),
+            "taken" if self._took_lane else mark.lane,
+            mark.cause,
+        )
 
     @property
     def was_shown(self) -> bool:

@@ -25,7 +25,6 @@ from msgspec.structs import replace
 from tailrace.events import (
     Event,
     InterruptRaised,
-    ModelCalled,
     Namespace,
     Place,
     Source,
@@ -38,11 +37,12 @@ from tailrace.interrupts.reviews import call_ids_for
 from tailrace.jsontext import Json, plain
 from tailrace.models import lane
 from tailrace.runs.log import Log, cut_short
+from tailrace.runs.recording.accountant import Accountant, model_of
 from tailrace.runs.recording.answer import Answer, Keyed
 from tailrace.runs.recording.delegation import Delegation, Delegations
 from tailrace.runs.recording.model_call import ModelCall
 from tailrace.threads.edits import Edit, is_block
-from tailrace.threads.messages import Writes, calls_sent_in, usage_of
+from tailrace.threads.messages import Writes, calls_sent_in
 from tailrace.threads.unwritten import Unwritten
 
 _HIDING_TAGS = frozenset({TAG_NOSTREAM, "langsmith:nostream"})
@@ -114,6 +114,8 @@ class Recorder(lane.LaneHandler):
                 final = map(self._keyed, self._writes.newest_first(self._final_state))
             if self._model_calls:
                 log.close_open_messages()
+            for call in [*self._model_calls.values()]:
+                log.append(call.account(None))
             self.answer.settle(log.append, final, paused=self.paused)
         self._unwritten, self._final_state = Unwritten(), None
 
@@ -150,6 +152,9 @@ class Recorder(lane.LaneHandler):
                     self.answer.structured_response = update[_STRUCTURED]
                 self.emit(StepFinished(time.time(), place))
 
+    def accountant(self) -> Accountant:
+        return Accountant(self.emit, self._delegations.place)
+
     def was_shown(self, call_id: UUID) -> bool:
         return call_id in self._shown_failures
 
@@ -171,7 +176,7 @@ class Recorder(lane.LaneHandler):
             place,
             span_id=str(run_id),
             tags=tuple(tag for tag in tags if not tag.startswith("seq:step:")),
-            model=f"{metadata.get('ls_provider')}:{metadata.get('ls_model_name')}",
+            model=model_of(span),
             site=site,
             admit=self.answer.admit if site else None,
         )
@@ -360,17 +365,7 @@ class Recorder(lane.LaneHandler):
 
     def _end_model_call(self, span_id: UUID, message: AIMessage | None) -> None:
         call = self._model_calls.pop(span_id)
-        self.emit(
-            ModelCalled(
-                time.time(),
-                call.started_at,
-                call.place,
-                call.model,
-                usage_of(message),
-                call.lane,
-                call.mark.cause if call.mark else "",
-            )
-        )
+        self.emit(call.account(message))
         if call.site:
             self.answer.end_call(call, self._tasks.pop(span_id), message)
 
