@@ -5,7 +5,7 @@ does not fail a turn. Each is here because nothing public does its job, or becau
 of a turn.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
@@ -85,9 +85,11 @@ class _Overrides:
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        mixins = [base for base in cls.__bases__ if _Overrides in base.__bases__]
+        model = cls.__bases__[-1]
+        if not model.__module__.startswith("langchain_"):
+            return
+        mixins = [base for base in cls.__mro__ if _Overrides in base.__bases__]
         for name in (name for mixin in mixins for name in vars(mixin) if _is_private(name)):
-            model = cls.__bases__[-1]
             _find(model.__module__, f"{model.__name__}.{name}")
 
 
@@ -101,7 +103,7 @@ class OpenAIOverrides(_Overrides):
     def edit_message(self, message: BaseMessage) -> BaseMessage:
         return message
 
-    def edit_request(self, arguments: Json) -> Json:
+    def edit_request(self, arguments: Json, messages: Sequence[BaseMessage]) -> Json:
         return arguments
 
     def edit_chunk(
@@ -111,7 +113,8 @@ class OpenAIOverrides(_Overrides):
 
     def _get_request_payload(self, input_: Any, **options: Any) -> Json:
         messages = [self.edit_message(message) for message in input_]
-        return self.edit_request(super()._get_request_payload(messages, **options))  # type: ignore[misc]
+        arguments = super()._get_request_payload(messages, **options)  # type: ignore[misc]
+        return self.edit_request(arguments, messages)
 
     def _convert_chunk_to_generation_chunk(
         self, chunk: Json, *args: Any, **options: Any

@@ -1,6 +1,7 @@
-"""The proxy that the environment names for a host."""
+"""The way out that the environment names: a proxy for each host, and the certificates to trust."""
 
-from functools import lru_cache
+import ssl
+from functools import cache, lru_cache
 from urllib.request import getproxies, proxy_bypass
 
 from yarl import URL
@@ -12,3 +13,9 @@ def proxy_for(origin: URL) -> str | None:
     proxies = {} if proxy_bypass(origin.authority) else getproxies()
     proxy = proxies.get(origin.scheme) or proxies.get("all")
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+@cache
+def certificates() -> ssl.SSLContext:
+    """aiohttp makes its own context on import, before `.env` has been read."""
+    return ssl.create_default_context()

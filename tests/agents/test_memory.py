@@ -85,3 +85,17 @@ def test_a_part_that_the_model_will_not_summarise_is_not_silently_dropped(crampe
         small.responder = None
 
     assert "could not be summarised" in small.seen(thread)[-1].turns[0].text
+
+
+def test_a_summary_that_was_cut_off_is_not_used(cramped, small, thread):
+    plain, small.responder = small.responder, lambda seen: Reply("HALF A", stop="max_tokens")
+    try:
+        for _ in range(6):
+            message = script(Reply("Yes."), text=f"{thread} " + "Some words. " * 300)
+            cramped.ask(message, thread, llm_model="opus")
+    finally:
+        small.responder = plain
+
+    opening = small.seen(thread)[-1].turns[0].text
+    assert "could not be summarised" in opening
+    assert "HALF A" not in opening

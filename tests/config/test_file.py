@@ -7,9 +7,8 @@ from typer.testing import CliRunner
 from tailrace.agents.registry import check_declarations
 from tailrace.cli import app
 from tailrace.config import load_config
-from tailrace.config.file import PROVIDER_NAMES, RESERVED_NAMES
+from tailrace.config.file import RESERVED_NAMES
 from tailrace.errors import ConfigError
-from tailrace.models.catalog import PROVIDERS, provider_named
 
 ROOT = Path(__file__).parents[2]
 HTTP = '[tools.t]\ntype = "http"\n'
@@ -90,8 +89,7 @@ def test_variables_come_from_the_environment_before_dot_env(monkeypatch):
     assert agent.description == agent.environment["K"].text == "${SECOND} 2 3 ${FIRST} {{x}} $5"
 
 
-def test_the_file_knows_every_provider_and_route(server):
-    assert {*map(provider_named, PROVIDER_NAMES)} == {*PROVIDERS}
+def test_the_file_knows_every_route(server):
     roots = {path.split("/")[1] for path in server.http.get("/openapi.json").json()["paths"]}
     assert {root for root in roots if re.fullmatch(r"[\w-]+", root)} <= RESERVED_NAMES | {"agent"}
 

@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import aiohttp
+import httpx
 import pytest
 from aiohttp import web
 from hypothesis import HealthCheck, Phase, given, settings
@@ -17,7 +18,13 @@ from pydantic import BaseModel
 from tailrace.events import MessageFinished, ReasoningDelta, TextDelta, ToolArgumentsDelta
 from tailrace.models.lane.stream import StreamFilter
 from tailrace.testing import Call, Reply, script
-from tests.support.models import MODELS, WantsEveryToken, call_in_a_run
+from tests.support.models import (
+    MODELS,
+    MODELS_OF_EXTRAS,
+    WantsEveryToken,
+    call_in_a_run,
+    with_extras,
+)
 
 SCHEMA = {"type": "object", "properties": {"query": {"type": "string"}}}
 TOOL = {"name": "look", "description": "Look.", "parameters": SCHEMA}
@@ -73,7 +80,7 @@ def compare(sim):
         @cache
         def model(name, output_version):
             options = {"output_version": output_version} if output_version else {}
-            return MODELS[name](relay.url, **options)
+            return (MODELS | MODELS_OF_EXTRAS)[name](relay.url, **options)
 
         def compare(
             name,
@@ -95,7 +102,7 @@ def compare(sim):
             assert comparable(fast.result) == comparable(slow.result)
             assert deltas(fast.events) == deltas(slow.events)
             assert set(slow.lanes) == {"handler_wants_tokens"}
-            assert fast.pooled
+            assert fast.pooled == (name not in ("mistralai", "openrouter"))  # they make a client
             return fast, slow
 
         yield compare
@@ -146,6 +153,22 @@ def test_the_message_is_equal_with_the_lane_on_and_off(
     assert fast.text(TextDelta) == text
     assert sum(type(event) is MessageFinished for event in fast.events) == 1
     assert fast.lanes == ["taken"]
+
+
+@pytest.mark.parametrize("name", with_extras(*MODELS_OF_EXTRAS))
+@pytest.mark.parametrize("field", [b'"reasoning"', b'"reasoning_content"'])
+@both_ways
+def test_the_models_of_the_extras_take_the_lane_too(compare, sim, name, field, sync):
+    reply = Reply(tokens=50, reasoning="Hm. " * 5, calls=[Call("look", query="é " * 9)] * 2)
+    messages = [{"role": "user", "content": script(reply)}]
+    tools = [{"type": "function", "function": TOOL}]
+    body = {"model": "local", "stream": True, "messages": messages, "tools": tools}
+    stream = httpx.post(f"{sim.url}/v1/chat/completions", json=body).content
+
+    fast, slow = compare(name, stream=stream.replace(b'"reasoning_content"', field), sync=sync)
+
+    assert (fast.result.text, fast.lanes) == (reply.answer, ["taken"])
+    assert len(slow.chunks) - len(fast.chunks) >= 48
 
 
 @pytest.mark.parametrize("name", ["anthropic", "openai_responses", "groq", "compatible"])

@@ -10,9 +10,10 @@ import uvicorn
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context, Image
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, TextContent
 from starlette.responses import JSONResponse
 
-server = MCPServer("test")
+server = MCPServer("test", instructions="Count before you look.")
 counts = Counter()
 
 
@@ -47,6 +48,12 @@ def variables() -> str:
 @server.tool()
 def picture() -> Image:
     return Image(data=b"dots", format="png")
+
+
+@server.tool()
+def stock() -> CallToolResult:
+    text = TextContent(type="text", text="Found one.")
+    return CallToolResult(content=[text], structured_content={"sku": "A7", "left": 3})
 
 
 @server.tool()

@@ -2,7 +2,10 @@
 
 import asyncio
 from dataclasses import dataclass
+from importlib.util import find_spec
 
+import pytest
+from langchain.chat_models import init_chat_model
 from langchain_anthropic import ChatAnthropic
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_groq import ChatGroq
@@ -36,6 +39,23 @@ MODELS = {
     "compatible": lambda url, **options: CompatibleModel.build(
         "local", "k", f"{url}/v1", **options
     ),
+}
+
+
+def with_extras(*values):
+    """Test parameters that need the providers' extras, which the lowest versions exclude."""
+    mark = pytest.mark.skipif(not find_spec("langchain_xai"), reason="needs the providers' extras")
+    return [pytest.param(value, marks=mark) for value in values]
+
+
+def of_an_extra(name):
+    return lambda url, **options: init_chat_model(
+        name, api_key="k", base_url=f"{url}/v1", **options
+    )
+
+
+MODELS_OF_EXTRAS = {
+    name: of_an_extra(f"{name}:local") for name in ("deepseek", "mistralai", "openrouter", "xai")
 }
 
 

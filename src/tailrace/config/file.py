@@ -7,6 +7,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PositiveInt, PrivateAttr, model_validator
 
+from tailrace.config.providers import OTHER_NAMES, PROVIDERS, ProviderConfig, provider_named
 from tailrace.config.section import NAME, NAME_RULE, Fillable, Mistake, Section, Text, suggest
 from tailrace.config.tools import ToolConfig
 from tailrace.errors import ConfigError
@@ -16,7 +17,7 @@ WEB = "web"
 LOAD_SKILL = "load_skill"
 SKILL_NAME = re.compile(r"(?=.{1,64}$)[a-z0-9]+(-[a-z0-9]+)*")
 SKILL_NAME_RULE = "Use up to 64 lower-case letters and digits, with single hyphens between them."
-PROVIDER_NAMES = ("anthropic", "claude", "openai", "groq", "compatible")
+PROVIDER_NAME = re.compile(r"[a-z0-9][a-z0-9_-]*")
 # An agent's LangServe routes are under /NAME.
 RESERVED_NAMES = frozenset(
     {"ag-ui", "ai-sdk", "api", "assistants", "console", "docs", "health", "info", "metrics", "ok"}
@@ -35,16 +36,6 @@ def check_agent_name(name: str) -> str:
     return name
 
 
-def _with_provider(model: str) -> str:
-    provider = model.partition(":")[0].strip().lower()
-    if provider not in PROVIDER_NAMES:
-        raise ValueError(
-            f'A model is written "provider:name", and {provider!r} is not a provider. '
-            + suggest(provider, PROVIDER_NAMES)
-        )
-    return model
-
-
 def _skill_name(name: str) -> str:
     if not SKILL_NAME.fullmatch(name):
         raise ValueError(
@@ -53,17 +44,14 @@ def _skill_name(name: str) -> str:
     return name
 
 
-ModelName = Annotated[Text, AfterValidator(_with_provider)]
-
-
 class ModelsConfig(Section):
-    aliases: dict[ModelName, ModelName] = Field(default_factory=dict)
-    context_windows: dict[ModelName, PositiveInt] = Field(default_factory=dict)
+    aliases: dict[Text, Text] = Field(default_factory=dict)
+    context_windows: dict[Text, PositiveInt] = Field(default_factory=dict)
 
 
 class AgentConfig(Section):
     description: Text = ""
-    model: ModelName | None = None
+    model: Text | None = None
     instructions: Text | None = None
     tools: list[str] = Field(default_factory=list)
     sub_agents: list[str] = Field(default_factory=list)
@@ -90,6 +78,7 @@ class AgentConfig(Section):
 
 class Config(Section):
     default_agent: Text | None = None
+    providers: dict[str, ProviderConfig] = Field(default_factory=dict)
     models: ModelsConfig = Field(default_factory=ModelsConfig)
     agents: dict[str, AgentConfig] = Field(default_factory=dict)
     tools: dict[str, ToolConfig] = Field(default_factory=dict)
@@ -130,6 +119,34 @@ class Config(Section):
                 raise Mistake(f"agents.{name}", error.message) from None
             self._check_tools(f"agents.{name}", agent)
         return self
+
+    @model_validator(mode="after")
+    def _has_known_providers(self) -> Self:
+        for name in self.providers:
+            key = f"providers.{name}"
+            if name in (*PROVIDERS, *OTHER_NAMES, "tavily"):
+                raise Mistake(key, "Tailrace has a provider of this name. Choose another.")
+            if not PROVIDER_NAME.fullmatch(name):
+                raise Mistake(key, "Name it with lower-case letters, digits, `_` and `-`.")
+        for name, agent in self.agents.items():
+            if agent.model is not None:
+                self._check_provider(f"agents.{name}.model", agent.model)
+        for alias, model in self.models.aliases.items():
+            self._check_provider(f"models.aliases.{alias}", alias)
+            self._check_provider(f"models.aliases.{alias}", model)
+        for model in self.models.context_windows:
+            self._check_provider(f"models.context_windows.{model}", model)
+        return self
+
+    def _check_provider(self, key: str, model: str) -> None:
+        known = [*PROVIDERS, *self.providers]
+        provider = provider_named(model.partition(":")[0])
+        if provider not in known:
+            raise Mistake(
+                key,
+                f'A model is written "provider:name", and {provider!r} is not a provider. '
+                + suggest(provider, known),
+            )
 
     def _check_tools(self, key: str, agent: AgentConfig) -> None:
         known = [WEB, *self.tools]

@@ -15,6 +15,11 @@ from tailrace.config.section import Mistake
 from tailrace.errors import ConfigError
 from tailrace.jsontext import Json
 
+_READ_BY_LIBRARIES = re.compile(
+    r"(HTTPS?|ALL|NO)_PROXY|SSL_CERT_(FILE|DIR)|REQUESTS_CA_BUNDLE|AWS_\w+"
+    r"|OPENAI_(ORG_ID|PROJECT_ID|API_VERSION)",
+    re.IGNORECASE,
+)
 _TOOL_TYPE = 'It needs type = "http" or type = "mcp".'
 _FIXES = {
     "missing": "This key is required. Add it.",
@@ -68,6 +73,15 @@ def _culprit(text: str, error: tomllib.TOMLDecodeError) -> str:
     if character.isascii() and character != "`":
         return ""
     return f" There is a {unicodedata.name(character, 'stray character').lower()} there."
+
+
+def export_library_variables() -> None:
+    """Put in the environment those variables of `.env` that libraries read for themselves."""
+    already_set = {name.upper() for name, value in os.environ.items() if value}
+    for name, value in _environment().items():
+        if _READ_BY_LIBRARIES.fullmatch(name) and name.upper() not in already_set:
+            os.environ.pop(name.swapcase(), None)  # an empty `http_proxy` would win
+            os.environ[name] = value
 
 
 def _environment() -> dict[str, str]:

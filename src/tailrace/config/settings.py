@@ -2,10 +2,20 @@
 
 from ipaddress import IPv4Network, IPv6Network
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AliasChoices, BeforeValidator, Field, PositiveFloat, PositiveInt, SecretStr
+from pydantic import (
+    AliasChoices,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    create_model,
+)
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from tailrace.config.providers import PROVIDERS
 
 
 def _trimmed(value: object) -> object:
@@ -22,11 +32,25 @@ Words = Annotated[list[str], NoDecode, BeforeValidator(_split)]
 Networks = Annotated[list[IPv4Network | IPv6Network], NoDecode, BeforeValidator(_split)]
 
 
-def _unprefixed(variable: str) -> Any:
-    return Field(default=None, validation_alias=AliasChoices(variable))
+def _unprefixed(*variables: str) -> Any:
+    return Field(default=None, validation_alias=AliasChoices(*variables))
 
 
-class Settings(BaseSettings):
+def _provider_fields() -> dict[str, Any]:
+    fields = {}
+    for name, provider in PROVIDERS.items():
+        fields[f"{name}_api_key"] = Key, _unprefixed(*provider.key_variables)
+        fields[f"{name}_base_url"] = Text, _unprefixed(*provider.address_variables)
+    return fields
+
+
+if TYPE_CHECKING:
+    _ProviderSettings = BaseSettings
+else:
+    _ProviderSettings = create_model("Providers", __base__=BaseSettings, **_provider_fields())
+
+
+class Settings(_ProviderSettings):
     """A field `name` is read from `TAILRACE_NAME`; keys and base URLs have no prefix."""
 
     model_config = SettingsConfigDict(
@@ -56,15 +80,7 @@ class Settings(BaseSettings):
         Literal["DEBUG", "INFO", "WARNING", "ERROR"], BeforeValidator(str.upper)
     ] = "INFO"
 
-    anthropic_api_key: Key = _unprefixed("ANTHROPIC_API_KEY")
-    openai_api_key: Key = _unprefixed("OPENAI_API_KEY")
-    groq_api_key: Key = _unprefixed("GROQ_API_KEY")
-    compatible_api_key: Key = _unprefixed("COMPATIBLE_API_KEY")
     tavily_api_key: Key = _unprefixed("TAVILY_API_KEY")
-    anthropic_base_url: Text = _unprefixed("ANTHROPIC_BASE_URL")
-    openai_base_url: Text = _unprefixed("OPENAI_BASE_URL")
-    groq_base_url: Text = _unprefixed("GROQ_BASE_URL")
-    compatible_base_url: Text = _unprefixed("COMPATIBLE_BASE_URL")
     tavily_base_url: Text = _unprefixed("TAVILY_BASE_URL")
 
     heartbeat_seconds: PositiveFloat = 5

@@ -1,16 +1,13 @@
 """Model names: which provider serves one, and what an alias stands for."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
+from tailrace.config import Config
+from tailrace.config.providers import PROVIDERS as PROVIDERS
+from tailrace.config.providers import Provider
+from tailrace.config.providers import provider_named as provider_named
+from tailrace.config.section import suggest
 from tailrace.errors import ModelError
-
-PROVIDERS = {
-    "anthropic": "Anthropic",
-    "openai": "OpenAI",
-    "groq": "Groq",
-    "compatible": "The compatible server",
-}
 
 # `default` is what a provider gives when no model is named. A retired model points at its
 # successor. `[models.aliases]` in tailrace.toml adds to this table and overrides it.
@@ -36,37 +33,28 @@ class ModelId(NamedTuple):
         return f"{self.provider}:{self.name}"
 
 
-def provider_named(text: str) -> str:
-    provider = text.strip().lower()
-    if (provider := "anthropic" if provider == "claude" else provider) not in PROVIDERS:
-        raise ModelError(
-            f"There is no model provider called {text!r}. "
-            "Use claude (or anthropic), openai, groq or compatible.",
-            code="model_not_found",
-        )
-    return provider
-
-
 def parse(text: str) -> ModelId:
-    """`provider:name`, or a provider alone for its default."""
+    """Read `provider:name`, or a provider alone for its default."""
     provider, _, name = text.partition(":")
-    if not name and provider.strip().lower() not in (*PROVIDERS, "claude"):
-        raise ModelError(
-            f"There is no model provider called {text!r}. Write a model as provider:name, "
-            "such as anthropic:sonnet or openai:gpt-5.1.",
-            code="model_not_found",
-        )
     return ModelId(provider_named(provider), name.strip() or "default")
 
 
 class Catalog:
-    def __init__(self, aliases: Mapping[str, str] | None = None) -> None:
-        table = ALIASES | dict(aliases or {})
+    def __init__(self, config: Config) -> None:
+        self.providers = PROVIDERS | {name: _named_server(name) for name in config.providers}
+        table = ALIASES | config.models.aliases
         self.aliases = {_folded(parse(alias)): parse(target) for alias, target in table.items()}
 
     def resolve(self, text: str) -> ModelId:
         """The model that is really called for this name."""
         model, followed = parse(text), set()
+        if model.provider not in self.providers:
+            raise ModelError(
+                f"There is no model provider called {model.provider!r}. Write a model as "
+                f"provider:name, such as anthropic:sonnet. "
+                + suggest(model.provider, self.providers),
+                code="model_not_found",
+            )
         while (alias := _folded(model)) in self.aliases and alias not in followed:
             followed.add(alias)
             model = self.aliases[alias]
@@ -77,6 +65,10 @@ class Catalog:
                 code="model_not_found",
             )
         return model
+
+
+def _named_server(name: str) -> Provider:
+    return Provider(f"The server {name}", PROVIDERS["compatible"].model_class, needs_key=False)
 
 
 def _folded(model: ModelId) -> ModelId:

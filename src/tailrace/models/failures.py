@@ -1,16 +1,18 @@
-"""Turns what three SDKs and LangChain raise into one error with a stable code."""
+"""Turns what the SDKs and LangChain raise into one error with a stable code."""
 
 import email.utils
+import json
 import time
 from contextlib import suppress
 from typing import Any
 
 import httpx
 import httpx2
+from aiohttp import ClientConnectionError, ClientPayloadError
 from langchain_core.exceptions import ContextOverflowError
 
 from tailrace.errors import ModelError
-from tailrace.jsontext import well_formed
+from tailrace.jsontext import Json, well_formed
 
 TRANSIENT = {"provider_rate_limited", "provider_unavailable", "provider_cut_off"}
 DETAIL_LENGTH = 400
@@ -22,6 +24,9 @@ _OVERFLOW_PHRASES = (
     "context window",
     "context length",
     "context size",
+    "input is too long",
+    "maximum prompt length",
+    "exceeds the maximum number of tokens",
 )
 # An error inside a 200 has no status of its own.
 _STATUS_OF_TYPE = {
@@ -35,6 +40,8 @@ _STATUS_OF_TYPE = {
     "billing_error": 402,
     "insufficient_quota": 402,
     "tool_use_failed": 500,  # Groq's model wrote a malformed call, and may not do so again
+    "throttlingException": 429,
+    "validationException": 400,
 }
 _EXPLANATIONS = {
     "provider_key_refused": "{} refused the API key. Check the key and what it may use.",
@@ -52,8 +59,14 @@ class StreamCutOff(ConnectionError):
     """A model's stream ended before it had said why the answer stops."""
 
 
+_UNREACHABLE_IN_BOTO = {
+    ("botocore.exceptions", "ConnectionError"),
+    ("botocore.exceptions", "HTTPClientError"),
+    ("urllib3.exceptions", "HTTPError"),
+}
 _BROKEN_STREAM = (
     StreamCutOff,
+    ClientPayloadError,
     httpx.ReadError,
     httpx.RemoteProtocolError,
     httpx2.ReadError,
@@ -72,9 +85,7 @@ def explain(error: Exception, provider: str = "The model's provider") -> ModelEr
     """`error` came out of a model call."""
     if isinstance(error, ModelError):
         return error
-    body: Any = getattr(error, "body", None)
-    body = body.get("error", body) if isinstance(body, dict) else None
-    fields = body if isinstance(body, dict) else {}
+    fields = _error_fields(error)
     detail = well_formed(str(fields.get("message") or error))
     code = _code(error, [str(fields.get("code")), str(fields.get("type"))], detail)
     if code is None:
@@ -86,15 +97,54 @@ def explain(error: Exception, provider: str = "The model's provider") -> ModelEr
     return ModelError(message, code=code, retry_after=_retry_after(error), summary=summary)
 
 
+def _error_fields(error: BaseException) -> Json:
+    """The object in which the provider describes the error, however it and the SDK wrap it."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):  # botocore's
+        return {key.lower(): value for key, value in response.get("Error", {}).items()}
+    body: Any = getattr(error, "body", None) or getattr(error, "details", None)
+    if isinstance(error, httpx.HTTPStatusError):
+        body = error.response.text
+    if isinstance(body, str):
+        with suppress(ValueError):
+            body = json.loads(body)
+    if isinstance(body, list) and body:  # Gemini's Chat Completions
+        body = body[0]
+    if isinstance(body, dict):
+        body = body.get("error") or body
+    if isinstance(body, dict):
+        return body
+    return _error_fields(error.__cause__) if error.__cause__ else {}
+
+
+def _status(error: BaseException) -> int | None:
+    """The HTTP status that came with an error. It is 200 if the error came inside a stream."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
+        return int(response.get("ResponseMetadata", {}).get("HTTPStatusCode", 200))
+    # Gemini and OpenRouter give the status as the code, even inside a stream.
+    for status in (
+        getattr(error, "status_code", None),
+        getattr(error, "code", None),
+        getattr(response, "status_code", None),
+    ):
+        if isinstance(status, int):
+            return status if status >= 400 else 200
+    return _status(error.__cause__) if error.__cause__ else None
+
+
 def _code(error: Exception, labels: list[str], detail: str) -> str | None:
     if _broke_off(error):
         return "provider_cut_off"
-    if not raised_by_provider(error):
+    if _is_unreachable(error):
+        return "provider_unavailable"
+    status = _status(error)
+    if status is None and not raised_by_provider(error):
         # LangChain reports a failed Responses stream as a ValueError that begins with its code.
         labels = [label for label in _STATUS_OF_TYPE if label in detail]
         if not labels and "context_length_exceeded" not in detail:
             return None
-    status = getattr(error, "status_code", None) or 200
+    status = status or 200
     named = next((_STATUS_OF_TYPE[label] for label in labels if label in _STATUS_OF_TYPE), 500)
     if status == 200 or named in (402, 404):
         status = named
@@ -122,8 +172,17 @@ def _broke_off(error: BaseException | None) -> bool:
     return error is not None
 
 
+def _is_unreachable(error: Exception) -> bool:
+    """Some SDKs let the errors of their HTTP client through."""
+    unwrapped = ConnectionError, httpx.TransportError, httpx2.TransportError, ClientConnectionError
+    if isinstance(error, unwrapped):
+        return True
+    names = {(cls.__module__, cls.__name__) for cls in type(error).__mro__}
+    return not names.isdisjoint(_UNREACHABLE_IN_BOTO)
+
+
 def _retry_after(error: Exception) -> float | None:
-    headers = getattr(getattr(error, "response", None), "headers", {})
+    headers = getattr(getattr(error, "response", None), "headers", None) or {}
     with suppress(KeyError, ValueError):
         return float(headers["retry-after-ms"]) / 1000
     with suppress(KeyError, ValueError):

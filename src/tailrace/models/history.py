@@ -1,9 +1,8 @@
 """Makes a thread's messages acceptable to whichever model is about to be called."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
-from typing import Any
 
 from langchain_core.messages import (
     AIMessage,
@@ -15,19 +14,17 @@ from langchain_core.messages import (
     ToolMessage,
 )
 
+from tailrace.jsontext import Json
+from tailrace.models import send_back
 from tailrace.models.catalog import ModelId
+from tailrace.models.endings import CUT_SHORT as CUT_SHORT
+from tailrace.models.endings import stop_reason as stop_reason
 
-CUT_SHORT = "cut_short"  # a key of a message's `response_metadata`
-WRITTEN_BY = "written_by"  # another: the model, as `provider:name`
+WRITTEN_BY = "written_by"  # a key of `response_metadata`: the model, as `provider:name`
 CUT_SHORT_NOTE = "\n\n[This answer was cut short.]"
 NO_RESULT = "This call has no result."
 # Without an id: with a new one at every call, a span's input would store each answer again.
 _BLANK_ANSWER = AIMessage("", id=None)
-_STOP_REASONS = {
-    "max_tokens": "length",
-    "max_output_tokens": "length",
-    "model_context_window_exceeded": "context_exceeded",
-}
 _ACCEPTED_CALL_ID = re.compile(r"[a-zA-Z0-9_-]{1,40}")
 
 
@@ -35,23 +32,12 @@ def is_cut_short(message: BaseMessage) -> bool:
     return bool(message.response_metadata.get(CUT_SHORT))
 
 
-def stop_reason(metadata: Mapping[str, Any]) -> str | None:
-    """Why an answer stopped, from its `response_metadata`. None if the provider has not said."""
-    reason: str | None = (
-        metadata.get("normalized_finish_reason")  # which early versions of LangChain do not give
-        or metadata.get("finish_reason")
-        or metadata.get("stop_reason")
-        or (metadata.get("incomplete_details") or {}).get("reason")
-        or metadata.get("status")
-    )
-    return _STOP_REASONS.get(reason or "", reason)
-
-
 def portable(messages: Sequence[AnyMessage], model: ModelId) -> list[AnyMessage]:
     """Earlier answers as plain text and tool calls, each call followed by exactly one result.
 
     Reasoning and other provider-specific content is kept only where it is needed and valid:
-    in this model's own steps of the turn that is under way.
+    in this model's own steps of the turn that is under way, and in its earlier calls if
+    its server asks for that.
     """
     asked = max((i for i, m in enumerate(messages) if m.type == "human"), default=-1)
     # Most of Anthropic's models take system messages only at the start.
@@ -62,7 +48,9 @@ def portable(messages: Sequence[AnyMessage], model: ModelId) -> list[AnyMessage]
         if type(message) is HumanMessage:  # first, since `isinstance` is slow to say no to a model
             result.append(message)
         elif isinstance(message, AIMessage):
-            own = position > asked and message.response_metadata.get(WRITTEN_BY) == str(model)
+            is_needed = position > asked or (message.tool_calls and send_back.is_owed(message))
+            own = bool(is_needed) and message.response_metadata.get(WRITTEN_BY) == str(model)
+            own = own and not _has_lost_reasoning(message)
             result += _step(message, _results(messages, position + 1), used_ids, own)
         elif isinstance(message, ChatMessage | FunctionMessage):
             result.append(_in_a_known_role(message))
@@ -71,6 +59,15 @@ def portable(messages: Sequence[AnyMessage], model: ModelId) -> list[AnyMessage]
         elif not isinstance(message, ToolMessage):
             result.append(message)
     return result
+
+
+def _has_lost_reasoning(message: AIMessage) -> bool:
+    """Early versions of ChatOpenAI keep only an item's id, which OpenAI has not stored."""
+    if isinstance(message.content, str):
+        return False
+    blocks = [block for block in message.content if isinstance(block, dict)]
+    items = [block for block in blocks if block.get("type") == "reasoning" and "summary" in block]
+    return not all(item.get("encrypted_content") for item in items)
 
 
 def _in_a_known_role(message: ChatMessage | FunctionMessage) -> AnyMessage:
@@ -100,7 +97,10 @@ def _step(
         yield message
     elif (text := _text_of(message)) or calls:
         renamed = [{**call, "id": id} for call, id in zip(calls, ids, strict=True)]
-        yield _BLANK_ANSWER.model_copy(update={"content": text, "tool_calls": renamed})
+        fields: Json = {"content": text, "tool_calls": renamed}
+        if own and isinstance(message.content, str):
+            fields["additional_kwargs"] = message.additional_kwargs
+        yield _BLANK_ANSWER.model_copy(update=fields)
     for call, call_id in zip(calls, ids, strict=True):
         found = results.get(call["id"] or "")
         if found is None:

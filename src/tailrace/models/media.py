@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 import filetype
 
+from tailrace.config.providers import Provider
 from tailrace.models.base import ProviderModel
 from tailrace.models.catalog import ModelId
 
@@ -15,10 +16,6 @@ TEXTS = ("text/plain", "text/csv", "text/markdown", "application/json")
 MOST_BYTES_PER_TOKEN = 5  # so that only a text that surely cannot fit is refused
 
 _TEXT_SUFFIXES = {".csv": "text/csv", ".md": "text/markdown", ".json": "application/json"}
-# The most bytes in one image and in all files of a request: a provider's limits, less base64's
-# overhead and room for the conversation.
-_LIMITS = {"anthropic": (7_800_000, 22_000_000), "groq": (2_900_000, 2_900_000)}
-_OTHER_LIMITS = 20 * 2**20, 36_000_000
 
 
 def media_type_of(data: bytes, name: str) -> str:
@@ -45,15 +42,16 @@ class Intake:
     max_bytes: int  # of all files
 
     @staticmethod
-    def of(model: ModelId, chat: ProviderModel, context_window: int) -> "Intake":
+    def of(
+        model: ModelId, provider: Provider, chat: ProviderModel, context_window: int
+    ) -> "Intake":
         """A model that LangChain has no profile of is taken to be like its provider's others."""
-        profile, provider = chat.profile or {}, model.provider
-        images = profile.get("image_inputs", provider != "groq")
-        pdfs = provider in ("anthropic", "openai") and profile.get("pdf_inputs", images)
+        profile = chat.profile or {}
+        images = profile.get("image_inputs", provider.images)
+        pdfs = provider.pdfs and profile.get("pdf_inputs", images)
         media_types = (*(IMAGES if images else ()), *([PDF] if pdfs else ()), *TEXTS)
-        image_bytes, all_bytes = _LIMITS.get(provider, _OTHER_LIMITS)
-        text_bytes = min(context_window * MOST_BYTES_PER_TOKEN, all_bytes)
-        return Intake(model, media_types, image_bytes, text_bytes, all_bytes)
+        text_bytes = min(context_window * MOST_BYTES_PER_TOKEN, provider.max_bytes)
+        return Intake(model, media_types, provider.max_image_bytes, text_bytes, provider.max_bytes)
 
 
 class Room:

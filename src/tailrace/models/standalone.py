@@ -6,6 +6,7 @@ from langchain_core.language_models import BaseChatModel
 from pydantic import SecretStr
 
 from tailrace.config import Settings, load_config
+from tailrace.config.loading import export_library_variables
 from tailrace.jsontext import Json
 from tailrace.models.lane.pool import any_loop_client
 from tailrace.models.pool import Models, model_class
@@ -22,16 +23,16 @@ def chat_model(name: str | None = None, **options: Any) -> BaseChatModel:
     those come from the environment and `.env`. The model also works outside Tailrace.
     """
     settings = Settings()
-    models = Models(settings, load_config(settings.config).models)
+    export_library_variables()
+    models = Models(settings, load_config(settings.config))
     model = models.catalog.resolve(name or models.default_name())
-    base_url = options.pop("base_url", None) or settings.base_url_for(model.provider)
-    given = options.pop("api_key", None)
+    base_url, given = options.pop("base_url", None), options.pop("api_key", None)
     key = given.get_secret_value() if isinstance(given, SecretStr) else given
-    models = Models(settings.model_copy(update={f"{model.provider}_base_url": base_url}))
-    key = models.key_for(model.provider, {model.provider: key})
-    # There may be no run to time a silence or to retry.
-    defaults: Json = {"read_seconds": READ_TIMEOUT_SECONDS, "max_retries": RETRIES}
-    cls = model_class(model.provider)
+    key = models.key_for(model.provider, {model.provider: key}, base_url)
+    # There may be no run to time a silence.
+    defaults: Json = {"read_seconds": READ_TIMEOUT_SECONDS}
+    defaults["attempts"] = options.pop("max_retries", RETRIES) + 1
+    cls = model_class(models.provider_of(model))
     if "http_async_client" in cls.model_fields:
         defaults["http_async_client"] = any_loop_client(cls.http_library())
-    return cls.build(model.name, key, base_url, **defaults | options)
+    return models.build(model, key, base_url, **defaults | options)

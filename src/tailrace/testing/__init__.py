@@ -1,4 +1,4 @@
-"""A simulator of Anthropic, OpenAI, Groq and Tavily, for tests that need no key and no network."""
+"""A simulator of model providers and Tavily, for tests that need no key and no network."""
 
 from tailrace.testing.replies import Call, Fault, Reply, script
 from tailrace.testing.responders import demo_responder

@@ -10,6 +10,7 @@ class Model:
     max_output: int = 128_000
     efforts: tuple[str, ...] = ()
     images: bool = True
+    truncates: bool = False  # it drops what exceeds its window, and does not say so
     # Anthropic
     prefill: bool = False
     bound_thinking: bool = False
@@ -91,7 +92,9 @@ GROQ = _table(
     ("llama-3.1-8b-instant llama-3.3-70b-versatile", Model(131_072, 32_768, images=False)),
 )
 
-LOCAL = Model(1_000_000)
+
+def local_model(name: str) -> Model:
+    return Model(4096, truncates=True) if name.endswith("-4k") else Model(1_000_000)
 
 
 def openai_model(name: str) -> Model | None:

@@ -10,7 +10,6 @@ from tailrace.testing.gates import Gates
 from tailrace.testing.replies import Fault, Reply
 
 _BATCH_BYTES = 16_384
-_EVENT_STREAM = {"Content-Type": "text/event-stream; charset=utf-8", "Cache-Control": "no-cache"}
 
 
 class Playback:
@@ -25,16 +24,18 @@ class Playback:
         self._request = request
         self._dialect = dialect
         self._seen = dialect.seen
-        self._reply = reply
+        self._reply = dialect.reply = reply
         self._fault = fault
         self._gates = gates
-        self._response = web.StreamResponse(headers=_EVENT_STREAM)
+        self._response = web.StreamResponse(
+            headers={"Content-Type": dialect.content_type, "Cache-Control": "no-cache"}
+        )
         self._buffer = bytearray()
         self._tokens = 0
 
     async def run(self) -> web.StreamResponse:
         reply, fault = self._reply, self._fault
-        streaming = bool(self._seen.body.get("stream"))
+        streaming = self._dialect.streams
         if reply.gate is not None and (reply.pause_at is None or not streaming):
             await self._gates.wait(reply.gate)
         if fault and (fault.kind == "status" or (fault.kind == "error" and not streaming)):

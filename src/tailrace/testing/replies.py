@@ -11,6 +11,21 @@ _WORD = re.compile(r"\s*\S+|\s+")
 _PLAIN_ANSWER = "This is a scripted answer from the Tailrace simulator. No model was called."
 
 FaultKind = Literal["status", "error", "cut", "end", "silence"]
+# Ways in which servers depart from OpenAI's Chat Completions.
+Quirk = Literal[
+    "no_call_ids",
+    "one_call_id",
+    "no_indexes",
+    "index_zero",
+    "repeated_names",
+    "repeated_calls",
+    "repeated_stop",
+    "running_usage",
+    "think_tags",
+    "refusal_field",
+    "groq_error",
+    "errors_in_list",
+]
 
 
 def words(text: str) -> list[str]:
@@ -45,7 +60,8 @@ class Fault(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     """One model call's output: reasoning, then text, then tool calls.
 
-    `pause_at` and `Fault.after` count every piece in that order.
+    `pause_at` and `Fault.after` count every piece in that order. `cut_arguments` is how many
+    characters are missing from the end of each call's arguments.
     """
 
     text: str | None = None
@@ -58,6 +74,8 @@ class Reply(msgspec.Struct, frozen=True, omit_defaults=True):
     token_size: int | None = None
     fault: Fault | None = None
     stop: str | None = None
+    cut_arguments: int = 0
+    quirks: Sequence[Quirk] = ()
 
     def __post_init__(self) -> None:
         if self.pause_at is not None and self.gate is None:

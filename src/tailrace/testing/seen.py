@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Json = dict[str, Any]
-Service = Literal["anthropic", "responses", "chat", "groq", "tavily"]
+Service = Literal["anthropic", "responses", "chat", "groq", "gemini", "ollama", "bedrock", "tavily"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +44,7 @@ class Seen:
     headers: Mapping[str, str] = field(repr=False)
     raw: bytes = field(default=b"", repr=False)
     body: Json = field(default_factory=dict, repr=False)
+    query: dict[str, str] = field(default_factory=dict)
     status: int | None = None
     error: str | None = None
     system: str = field(default="", repr=False)

@@ -81,6 +81,29 @@ class Simulator:
             "TAVILY_API_KEY": "tvly-simulated",
         }
 
+    def further_environment(self) -> dict[str, str]:
+        """The same for Azure OpenAI and the providers that come with an extra."""
+        return {
+            "AZURE_OPENAI_ENDPOINT": self.url,
+            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.url,
+            "DEEPSEEK_API_BASE": f"{self.url}/v1",
+            "GOOGLE_GEMINI_BASE_URL": self.url,
+            "MISTRAL_BASE_URL": f"{self.url}/v1",
+            "OLLAMA_HOST": self.url,
+            "OPENROUTER_API_BASE": f"{self.url}/v1",
+            "XAI_API_BASE": f"{self.url}/v1",
+            "AZURE_OPENAI_API_KEY": "azure-simulated",
+            "AWS_ACCESS_KEY_ID": "simulated",  # boto3 sends an API key only over TLS
+            "AWS_SECRET_ACCESS_KEY": "simulated",
+            "DEEPSEEK_API_KEY": "deepseek-simulated",
+            "GOOGLE_API_KEY": "google-simulated",
+            "MISTRAL_API_KEY": "mistral-simulated",
+            "OPENROUTER_API_KEY": "openrouter-simulated",
+            "XAI_API_KEY": "xai-simulated",
+            "AWS_REGION": "us-east-1",
+            "AWS_EC2_METADATA_DISABLED": "true",  # or boto3 would look there for credentials
+        }
+
     @property
     def requests(self) -> list[Seen]:
         """The requests so far, oldest first."""
@@ -152,6 +175,8 @@ class Simulator:
         except Refusal as refusal:
             seen.error = refusal.message
             body = dialect.error_body(refusal) if dialect else tavily.error_body(refusal)
+            if dialect and "errors_in_list" in dialect.reply.quirks:
+                return _respond(seen, refusal.status, [body], refusal.headers)
             return _respond(seen, refusal.status, body, refusal.headers)
         except asyncio.CancelledError:
             seen.disconnected = not self._stopping.is_set()
@@ -186,7 +211,9 @@ async def _read(request: web.Request, service: Service) -> Seen:
     headers = request.headers
     key = headers.get("Authorization", "").removeprefix("Bearer").strip()
     key = headers.get("X-Api-Key" if service == "anthropic" else "Api-Key") or key
+    key = headers.get("X-Goog-Api-Key") or key
     seen = Seen(service, request.path, key or None, headers, await request.read())
+    seen.query = dict(request.query)
     try:
         seen.body = msgspec.json.decode(seen.raw, type=Json)
     except (msgspec.DecodeError, UnicodeError):
@@ -194,7 +221,7 @@ async def _read(request: web.Request, service: Service) -> Seen:
     return seen
 
 
-def _respond(seen: Seen, status: int, body: Json, headers: dict[str, str]) -> web.Response:
+def _respond(seen: Seen, status: int, body: object, headers: dict[str, str]) -> web.Response:
     seen.status = status
     return web.Response(
         status=status, body=dumps(body), headers=headers, content_type="application/json"

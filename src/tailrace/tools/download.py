@@ -9,6 +9,7 @@ import aiohttp
 from yarl import URL
 
 from tailrace.errors import InvalidRequest, TooLarge
+from tailrace.proxies import certificates
 
 Network = IPv4Network | IPv6Network
 MAX_REDIRECTS = 5
@@ -56,7 +57,7 @@ async def download(
     try:
         async with (
             aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(socket_factory=guard),
+                connector=aiohttp.TCPConnector(socket_factory=guard, ssl=certificates()),
                 timeout=aiohttp.ClientTimeout(total=seconds),
                 headers={"User-Agent": "Tailrace"},
                 raise_for_status=True,

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from tailrace.config.tools import McpToolConfig
 from tailrace.errors import ConfigError, ToolError
-from tailrace.jsontext import Json, plain
+from tailrace.jsontext import Json, plain, well_formed
 from tailrace.tools.filling import Values
 from tailrace.tools.tool import MAY_HAVE_HAPPENED, Tool
 
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tailrace.tools.mcp_connection import Connection
 
 LOWEST_SDK = 2, 4
+MAX_INSTRUCTIONS_LENGTH = 20_000
 FRESH_SECONDS = 60
 # A server that failed sooner than this is tried again for each run, which waits for it.
 QUICK_FAILURE_SECONDS = 0.5
@@ -66,6 +67,7 @@ class McpServer:
         self.name = name
         self.config = config
         self.listed: list[types.Tool] = []
+        self.instructions = ""
         self.problem: str | None = None
         self.variables = {slot.name for slot in config.slots("variable")}
         self._folder = folder
@@ -125,6 +127,7 @@ class McpServer:
         session, began, problem = McpSession(self, self._stored), time.monotonic(), None
         try:
             self.listed = await session.list_tools()
+            self.instructions = session.instructions
             self._check_approvals()
         except ToolError as error:
             problem = self._redact(error.message)
@@ -155,6 +158,7 @@ class McpSession:
 
     def __init__(self, server: McpServer, values: Values) -> None:
         self.server = server
+        self.instructions = ""  # known once the tools are
         self._values = values
         self._connection: Connection | None = None
 
@@ -162,7 +166,11 @@ class McpSession:
         """What a server lists for one caller's token is not remembered for any other."""
         server = self.server
         personal = server.needs_overrides or server.variables & self._values.overrides.keys()
-        return self.offer(await (self.list_tools() if personal else server.known_tools()))
+        if personal:
+            return self.offer(await self.list_tools())
+        listed = await server.known_tools()
+        self.instructions = server.instructions
+        return self.offer(listed)
 
     def offer(self, listed: list["types.Tool"]) -> list[Tool]:
         only = self.server.config.only
@@ -172,7 +180,10 @@ class McpSession:
         seconds = self.server.config.connect_seconds
         try:
             async with asyncio.timeout(seconds):
-                return await (await self._connected()).list_tools()
+                connection = await self._connected()
+                given = (await connection.ready()).instructions or ""
+                self.instructions = well_formed(given).strip()[:MAX_INSTRUCTIONS_LENGTH]
+                return await connection.list_tools()
         except TimeoutError:
             self.close()
             raise ToolError(

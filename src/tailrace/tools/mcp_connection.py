@@ -1,6 +1,7 @@
 """One session with an MCP server, through the official SDK, which only this module imports."""
 
 import asyncio
+import json
 import logging
 import os
 import ssl
@@ -94,9 +95,10 @@ class Connection:
     async def call(self, name: str, arguments: Json) -> str:
         client = await self.ready()
         result = await self._ask(partial(client.call_tool, name, arguments), MAY_HAVE_HAPPENED)
-        text = "\n".join(map(_text_of, result.content))
-        if not text and result.structured_content is not None:
-            text = dumps(result.structured_content).decode()
+        texts, structured = [*map(_text_of, result.content)], result.structured_content
+        if structured is not None and not _is_said_by(structured, texts):
+            texts.append(dumps(structured).decode())
+        text = "\n".join(texts)
         if result.is_error:
             raise ToolError(text or "The tool failed.")
         return text
@@ -216,6 +218,22 @@ def _last_words(stderr: IO[bytes]) -> str:
     stderr.seek(max(0, stderr.seek(0, os.SEEK_END) - STDERR_BYTES))
     lines = stderr.read().decode(errors="replace").strip().splitlines()
     return f" Its last words: {lines[-1]}" if lines else ""
+
+
+def _is_said_by(structured: object, texts: list[str]) -> bool:
+    """Servers often repeat it as text: whole, or as the value or the items of its `result`."""
+    forms = [structured]
+    if isinstance(structured, dict) and structured.keys() == {"result"}:
+        forms.append(structured["result"])
+    values = [*map(_as_json, texts)]
+    return any(form in (*texts, *values) or (texts and form in (texts, values)) for form in forms)
+
+
+def _as_json(text: str) -> object:
+    try:
+        return json.loads(text)
+    except ValueError:
+        return text
 
 
 def _text_of(block: types.ContentBlock) -> str:

@@ -2,6 +2,8 @@
 
 import aiohttp
 
+from tailrace.proxies import certificates
+
 
 class Outgoing:
     """The tools' HTTP client. It keeps no cookie, since one pool serves every caller."""
@@ -14,7 +16,9 @@ class Outgoing:
         closed, nobody could tell whether the request had arrived."""
         if idempotent not in self._sessions:
             self._sessions[idempotent] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, force_close=not idempotent),
+                connector=aiohttp.TCPConnector(
+                    limit=0, ssl=certificates(), force_close=not idempotent
+                ),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 middlewares=() if idempotent else (_never_again,),
             )

@@ -11,11 +11,14 @@ from yarl import URL
 
 from tailrace.errors import ToolError
 from tailrace.jsontext import Json, dumps, plain
-from tailrace.proxies import proxy_for
+from tailrace.proxies import certificates, proxy_for
 from tailrace.tools.outgoing import read_up_to
 
 TIMEOUT_SECONDS = {"search": 60, "extract": 60, "crawl": 150}
 MAX_RESPONSE_BYTES = 32 * 2**20
+RETRIES = 2
+FIRST_BACKOFF_SECONDS = 0.5
+LONGEST_WAIT_SECONDS = 10
 KEY_CHECK_SECONDS = 3
 # Tavily allows ten checks of a key in ten minutes.
 TRUST_SECONDS = 3600
@@ -32,7 +35,7 @@ class Tavily:
     @cached_property
     def _http(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, ssl=certificates()),
             cookie_jar=aiohttp.DummyCookieJar(),
             proxy=proxy_for(URL(self._base_url).origin()),
         )
@@ -40,13 +43,8 @@ class Tavily:
     async def call(self, operation: str, body: Json, key: str) -> Json:
         seconds = TIMEOUT_SECONDS[operation]
         try:
-            async with self._http.post(
-                f"{self._base_url}/{operation}",
-                data=dumps(body),
-                headers={"Authorization": f"Bearer {key}", "Content-Type": "application/json"},
-                timeout=aiohttp.ClientTimeout(total=seconds),
-            ) as response:
-                data = await read_up_to(response, MAX_RESPONSE_BYTES)
+            async with asyncio.timeout(seconds):
+                response, data = await self._post_with_retries(operation, body, key)
         except TimeoutError:
             raise ToolError(f"Tavily did not answer within {seconds} s.") from None
         except aiohttp.ClientError as error:
@@ -75,6 +73,33 @@ class Tavily:
 
     async def close(self) -> None:
         await self._http.close()
+
+    async def _post_with_retries(
+        self, operation: str, body: Json, key: str
+    ) -> tuple[aiohttp.ClientResponse, bytearray]:
+        """Every operation only reads, so it is safe to send twice."""
+        for retries in range(RETRIES):
+            try:
+                response, data = await self._post(operation, body, key)
+            except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError):
+                wait = FIRST_BACKOFF_SECONDS * retries  # a stale connection needs no wait
+            else:
+                asked = response.headers.get("Retry-After", "")
+                wait = int(asked) if asked.isdecimal() else FIRST_BACKOFF_SECONDS * 2**retries
+                if response.status not in (429, 502, 503) or wait > LONGEST_WAIT_SECONDS:
+                    return response, data
+            await asyncio.sleep(wait)
+        return await self._post(operation, body, key)
+
+    async def _post(
+        self, operation: str, body: Json, key: str
+    ) -> tuple[aiohttp.ClientResponse, bytearray]:
+        async with self._http.post(
+            f"{self._base_url}/{operation}",
+            data=dumps(body),
+            headers={"Authorization": f"Bearer {key}", "Content-Type": "application/json"},
+        ) as response:
+            return response, await read_up_to(response, MAX_RESPONSE_BYTES)
 
     async def _check(self, key: str, digest: bytes) -> bool:
         try:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from tailrace.jsontext import Json
+from tailrace.tools.schemas import with_plain_root
 
 MAY_HAVE_HAPPENED = "The call may or may not have taken effect."
 
@@ -21,4 +22,9 @@ class Tool:
 
     @property
     def schema(self) -> Json:
-        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+        parameters = with_plain_root(self.parameters)
+        description = self.description
+        # LangChain drops the description of a schema's root.
+        if parameters is not self.parameters and "description" in parameters:
+            description += f"\n{parameters['description']}"
+        return {"name": self.name, "description": description, "parameters": parameters}

@@ -23,6 +23,7 @@ logger = logging.getLogger(__name__)
 class Opened(NamedTuple):
     tools: list[Tool]
     unavailable: list[str]  # MCP servers
+    instructions: dict[str, str]  # by the MCP server that gave them
 
 
 class Toolbox:
@@ -49,7 +50,7 @@ class Toolbox:
     async def opened(self, overrides: Mapping[str, str]) -> AsyncIterator[Opened]:
         """The tools of one run."""
         values = Values(self.stored, overrides)
-        opened = Opened([tool.bound_to(values) for tool in self.http_tools], [])
+        opened = Opened([tool.bound_to(values) for tool in self.http_tools], [], {})
         sessions = [McpSession(server, values) for server in self.servers]
 
         async def tools_of(session: McpSession) -> list[Tool]:
@@ -65,6 +66,10 @@ class Toolbox:
         try:
             for tools in await asyncio.gather(*map(tools_of, sessions)):
                 opened.tools.extend(tools)
+            for session in sessions:
+                if session.instructions:
+                    hidden = [*self.secrets, *overrides.values()]
+                    opened.instructions[session.server.name] = redact(session.instructions, hidden)
             yield opened
         finally:
             for session in sessions:

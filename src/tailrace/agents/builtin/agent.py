@@ -16,6 +16,7 @@ from tailrace.agents.forecast import Forecaster
 from tailrace.agents.report import Description, Finding
 from tailrace.config import AgentConfig, Config, Settings
 from tailrace.config.file import LOAD_SKILL
+from tailrace.config.loading import export_library_variables
 from tailrace.db import Database, open_database
 from tailrace.db.checkpoints.histories import Histories
 from tailrace.errors import ModelError
@@ -43,7 +44,8 @@ class Resources:
 
     @staticmethod
     def open(settings: Settings, config: Config) -> "Resources":
-        models, tavily = Models(settings, config.models), Tavily(settings.tavily_base_url)
+        export_library_variables()
+        models, tavily = Models(settings, config), Tavily(settings.tavily_base_url)
         return Resources(settings, config, open_database(settings), models, tavily)
 
     async def close(self) -> None:
@@ -120,7 +122,8 @@ class BuiltinAgent(Agent):
     async def intake(self, model: str | None, keys: Mapping[str, str]) -> Intake:
         models, model_id = self.resources.models, self.model_id(model)
         chat = await models.get(model_id, keys)
-        return Intake.of(model_id, chat, models.context_window(model_id, chat))
+        window = models.context_window(model_id, chat)
+        return Intake.of(model_id, models.provider_of(model_id), chat, window)
 
     def tool_names(self) -> set[str]:
         names = {tool.name for tool in self.describe().tools}
@@ -150,12 +153,13 @@ class BuiltinAgent(Agent):
         if self.config.skills:
             await offer_skills(context, self.config.skills)
         context.offer(*sub_agent_tools(self.sub_agents, scope, str(context.model_id)))
-        async with self.toolbox.opened(scope.secrets.environment) as (tools, unavailable):
+        async with self.toolbox.opened(scope.secrets.environment) as opened:
             # The client's come last, so they never take the place of the agent's own.
-            context.offer(*tools, *client_tools(options.client_tools))
-            context.instructions += [
-                prompts.UNAVAILABLE.format(name=n) for n in sorted(unavailable)
-            ]
+            context.offer(*opened.tools, *client_tools(options.client_tools))
+            for name, text in opened.instructions.items():
+                context.instructions.append(prompts.SERVER_SAYS.format(name=name, text=text))
+            for name in sorted(opened.unavailable):
+                context.instructions.append(prompts.UNAVAILABLE.format(name=name))
             if options.instructions:
                 context.instructions.append(options.instructions)
             context.instructions.append(f"Today is {date.today():%A, %d %B %Y}.")
@@ -173,6 +177,7 @@ class BuiltinAgent(Agent):
             scope,
             self.resources.database,
             model_id,
+            models.provider_of(model_id),
             model,
             models.context_window(model_id, model),
             self.config.max_steps,

@@ -50,7 +50,7 @@ async def with_file_contents(
     """A file that this model cannot have becomes a note, so that the conversation goes on."""
     if not any(any(_files_in(message)) for message in _questions(messages)):
         return messages
-    intake = Intake.of(context.model_id, context.model, context.context_window)
+    intake = Intake.of(context.model_id, context.provider, context.model, context.context_window)
     owner = context.scope.thread.owner
     return await context.database.read(_resolved, owner, messages, intake, earlier_files)
 

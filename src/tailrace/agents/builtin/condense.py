@@ -3,7 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
-from langchain_core.messages import HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langgraph.constants import TAG_NOSTREAM
 
 from tailrace.agents.builtin import prompts
@@ -11,7 +11,7 @@ from tailrace.errors import ModelError
 from tailrace.jsontext import well_formed
 from tailrace.models import failures
 from tailrace.models.base import ProviderModel, Tuning
-from tailrace.models.retries import invoke_with_retries
+from tailrace.models.endings import ending_of
 
 LONGEST_PIECE = 200_000
 SHORTEST_PIECE = 500
@@ -53,15 +53,20 @@ class Condenser:
         return await self._condense(instructions, notes, size, slots)
 
     async def _ask(self, instructions: str, text: str) -> str:
+        answer = await self._call(instructions, text)
+        if ending_of(answer) == "cut":
+            answer = await self._call(instructions, text)
+        notes = well_formed(str(answer.text)).strip()
+        if notes and ending_of(answer) == "complete":
+            return notes
+        # Failing here would block a long thread for good, and saying nothing would hide the gap.
+        return prompts.NOT_SUMMARISED.format(start=text[:SHORTEST_PIECE])
+
+    async def _call(self, instructions: str, text: str) -> AIMessage:
         prompt = [SystemMessage(instructions), HumanMessage(f"<content>\n{text}\n</content>")]
-        options = self.model.call_options(Tuning(reasoning_effort="low"))
+        options = self.model.call_options(Tuning(reasoning_effort="low", shows_reasoning=False))
         options.pop("cache_control", None)
         try:
-            answer = await invoke_with_retries(
-                self.model, prompt, {"tags": [TAG_NOSTREAM]}, **options
-            )
+            return await self.model.ainvoke(prompt, {"tags": [TAG_NOSTREAM]}, **options)
         except Exception as error:
             raise failures.explain(error, self.provider) from None
-        # Failing here would block a long thread for good, and saying nothing would hide the gap.
-        notes = well_formed(str(answer.text)).strip()
-        return notes or prompts.NOT_SUMMARISED.format(start=text[:SHORTEST_PIECE])

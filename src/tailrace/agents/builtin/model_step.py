@@ -14,12 +14,9 @@ from tailrace.errors import ModelError, TailraceError
 from tailrace.jsontext import Json, plain
 from tailrace.models import failures, history
 from tailrace.models.base import Tuning
-from tailrace.models.catalog import PROVIDERS
-from tailrace.models.retries import invoke_with_retries
+from tailrace.models.endings import ending_of, stop_reason
 
 SUMMARIES_PER_STEP = 3
-_OUT_OF_ROOM = {"length", "context_exceeded"}
-_FILTERED = {"refusal", "content_filter"}
 
 
 async def call_model(state: State, runtime: Runtime[RunContext]) -> Json:
@@ -61,9 +58,9 @@ async def _call_within_window(
         shown = history.portable(window.shown(), context.model_id)
         messages = await with_file_contents(shown, context, earlier_files=earlier_files)
         try:
-            return await invoke_with_retries(context.model, [instructions, *messages], **options)
+            return await context.model.ainvoke([instructions, *messages], **options)
         except Exception as error:
-            failure = failures.explain(error, PROVIDERS[context.model_id.provider])
+            failure = failures.explain(error, context.provider.title)
         # One corrupt image, or a local model without vision, must not break every later turn.
         if (
             failure.code == "provider_rejected_request"
@@ -72,6 +69,8 @@ async def _call_within_window(
         ):
             earlier_files = False
             continue
+        if learned := context.model.learned_window:
+            context.context_window = min(context.context_window, learned)
         can_shrink = failure.code == "context_overflow" and summaries < SUMMARIES_PER_STEP
         if not (can_shrink and await window.shrink(context.condenser)):
             raise failure
@@ -88,14 +87,8 @@ def _check(answer: AIMessage, context: RunContext, last_step: bool) -> None:
     answer.content = plain(answer.content)
     answer.tool_calls = plain(answer.tool_calls)
     answer.response_metadata[history.WRITTEN_BY] = str(context.model_id)
-    reason = history.stop_reason(answer.response_metadata)
-    if reason in _OUT_OF_ROOM | _FILTERED:
+    if ending_of(answer) != "complete":
         answer.response_metadata[history.CUT_SHORT] = True
-    # LangChain completes truncated arguments, which would run a call that was not meant.
-    if answer.tool_calls and reason in _OUT_OF_ROOM:
-        raise ModelError("The model ran out of output tokens in a tool call.", code="output_limit")
-    if answer.tool_calls and reason in _FILTERED:
-        raise ModelError(f"The provider broke off a tool call (it stopped with: {reason}).")
     if answer.tool_calls and last_step:
         raise TailraceError(
             f"The agent had not answered after {context.max_steps} steps. "
@@ -105,6 +98,7 @@ def _check(answer: AIMessage, context: RunContext, last_step: bool) -> None:
     if answer.invalid_tool_calls and not answer.tool_calls:
         raise ModelError("The model wrote a tool call that is not valid JSON. Try again.")
     if not (answer.tool_calls or answer.text.strip()):
+        reason = stop_reason(answer.response_metadata)
         raise ModelError(
             f"The model gave no answer (it stopped with: {reason or 'no reason'}). "
             "Try again, or put the question another way.",

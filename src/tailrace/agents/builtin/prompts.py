@@ -36,6 +36,7 @@ OUTCOME_UNKNOWN = (
 )
 DENIED = "The user did not approve this call, so it was not made."
 NO_RESULT = "The client runs this tool, and it sent no result."
+SERVER_SAYS = "The server {name} says this about using its tools:\n{text}"
 UNAVAILABLE = "The tools of {name} cannot be reached just now. Say so if the user needs them."
 
 SKILLS = "Before a task that one of these skills covers, read it with load_skill and follow it."

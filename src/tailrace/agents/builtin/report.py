@@ -13,7 +13,6 @@ from tailrace.db.tables import skills
 from tailrace.errors import ModelError, TailraceError, ToolError
 from tailrace.models import failures
 from tailrace.models.base import Tuning
-from tailrace.models.catalog import PROVIDERS
 from tailrace.tools.filling import Values
 from tailrace.tools.http import HttpTool
 from tailrace.tools.mcp import McpServer, McpSession
@@ -69,8 +68,8 @@ async def check_health(agent: "BuiltinAgent") -> list[Finding]:
     checks |= {f"tools.{s.name}": _check_mcp(s, agent) for s in toolbox.servers}
     checks |= {f"skills.{name}": _check_skill(name, resources) for name in agent.config.skills}
     checks |= {f"sub_agents.{other.name}": _check_sub_agent(other) for other in agent.sub_agents}
-    keys = [resources.settings.key_for(service) or "" for service in [*PROVIDERS, "tavily"]]
-    hidden = [*keys, *toolbox.secrets]
+    tavily_key = resources.settings.key_for("tavily") or ""
+    hidden = [*resources.models.own_keys, tavily_key, *toolbox.secrets]
     return await asyncio.gather(*(_finding(*check, hidden) for check in checks.items()))
 
 
@@ -86,14 +85,15 @@ async def _finding(subject: str, check: Awaitable[Verdict], hidden: list[str]) -
 
 async def _check_model(agent: "BuiltinAgent") -> Verdict:
     model_id = agent.model_id()
-    model = await agent.resources.models.get(model_id, {})
-    options = model.call_options(Tuning(reasoning_effort="low"))
+    model = (await agent.resources.models.get(model_id, {})).model_copy(update={"attempts": 1})
+    options = model.call_options(Tuning(reasoning_effort="low", shows_reasoning=False))
     async with asyncio.timeout(PATIENCE_SECONDS):
         try:
             await model.ainvoke([HumanMessage("Say OK.")], **options)
         except Exception as error:
-            failure = failures.explain(error, PROVIDERS[model_id.provider])
-            key = f"{model_id.provider.upper()}_API_KEY"
+            provider = agent.resources.models.provider_of(model_id)
+            failure = failures.explain(error, provider.title)
+            key = next(iter(provider.key_variables), f"providers.{model_id.provider}.api_key")
             return "failed", f"{failure.message} (The model is {model_id}, and its key {key}.)"
     return "ok", f"{model_id} answers."
 

@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 
 from tailrace.agents.agent import RunScope
 from tailrace.agents.builtin.condense import Condenser
+from tailrace.config.providers import Provider
 from tailrace.db import Database
 from tailrace.models.base import ProviderModel
-from tailrace.models.catalog import PROVIDERS, ModelId
+from tailrace.models.catalog import ModelId
 from tailrace.tools.redaction import redact
 from tailrace.tools.tool import Tool
 
@@ -18,6 +19,7 @@ class RunContext:
     scope: RunScope
     database: Database
     model_id: ModelId
+    provider: Provider
     model: ProviderModel
     context_window: int
     max_steps: int
@@ -28,7 +30,7 @@ class RunContext:
 
     @property
     def condenser(self) -> Condenser:
-        return Condenser(self.model, self.context_window, PROVIDERS[self.model_id.provider])
+        return Condenser(self.model, self.context_window, self.provider.title)
 
     def offer(self, *tools: Tool) -> None:
         """Give the model these tools. Of two with one name, the first stands."""

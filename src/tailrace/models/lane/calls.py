@@ -7,8 +7,8 @@
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import wraps
+from dataclasses import dataclass, field
+from functools import lru_cache, wraps
 from typing import Any, TypeVar
 from uuid import UUID
 
@@ -23,16 +23,21 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.outputs import LLMResult
 
 from tailrace.events import Lane
+from tailrace.models.lane.dialects import ChatReading
 from tailrace.models.lane.stream import Listener
 
 T = TypeVar("T")
 # By package and name, so that none has to be imported. A subclass may read the stream in a way of
 # its own, so it does not count.
 COVERED_MODELS = {
-    ("langchain_anthropic", "ChatAnthropic"),
-    ("langchain_groq", "ChatGroq"),
-    ("langchain_openai", "AzureChatOpenAI"),
-    ("langchain_openai", "ChatOpenAI"),
+    ("langchain_anthropic", "ChatAnthropic"): ChatReading(),
+    ("langchain_deepseek", "ChatDeepSeek"): ChatReading(("reasoning", "reasoning_content")),
+    ("langchain_groq", "ChatGroq"): ChatReading(("reasoning",)),
+    ("langchain_mistralai", "ChatMistralAI"): ChatReading(),
+    ("langchain_openai", "AzureChatOpenAI"): ChatReading(),
+    ("langchain_openai", "ChatOpenAI"): ChatReading(),
+    ("langchain_openrouter", "ChatOpenRouter"): ChatReading(("reasoning",)),
+    ("langchain_xai", "ChatXAI"): ChatReading(("reasoning_content",)),
 }
 # These tracers use tokens only to time the first, which the lane lets through.
 _TRACERS = {
@@ -82,7 +87,7 @@ class MarkedCall:
     cause: str = ""  # the class of the model or handler that keeps it off the lane
     has_connection_settings: bool = False
     chunk_timeout: float | None = None
-    drops_chat_reasoning: bool = False
+    reading: ChatReading = field(default_factory=ChatReading)
     listener: Listener | None = None
     pooled: bool = False
     claimed: bool = False
@@ -169,9 +174,9 @@ def _marked(
 
 
 def _mark(model: BaseChatModel, prompts: Sequence[object], callbacks: Callbacks) -> MarkedCall:
-    package, name = _name_of(type(model))
-    if (package, name) not in COVERED_MODELS and package != "tailrace":
-        return MarkedCall("unknown_model", name)
+    reading = _reading_of(type(model))
+    if reading is None:
+        return MarkedCall("unknown_model", type(model).__name__)
     if len(prompts) != 1:
         return MarkedCall("batch")
     # This adds the model's own handlers, and those that a context manager has switched on.
@@ -183,8 +188,19 @@ def _mark(model: BaseChatModel, prompts: Sequence[object], callbacks: Callbacks)
         "not_streamed",
         has_connection_settings=any(fields.get(name) for name in _CONNECTION_FIELDS),
         chunk_timeout=fields.get("stream_chunk_timeout"),
-        drops_chat_reasoning=package == "langchain_openai",
+        reading=reading,
     )
+
+
+@lru_cache(maxsize=64)
+def _reading_of(cls: Any) -> ChatReading | None:
+    """How a model class reads a stream, or None if the lane does not cover it."""
+    if _name_of(cls)[0] != "tailrace":
+        return COVERED_MODELS.get(_name_of(cls))
+    inherited = COVERED_MODELS.get(_name_of(cls.__bases__[-1]))
+    if inherited is None:
+        return None
+    return ChatReading(cls.reasoning_fields or inherited.reasoning_fields, cls.thinks_in_text)
 
 
 def _wants_tokens(handler: BaseCallbackHandler) -> bool:

@@ -139,8 +139,8 @@ def _filter_for(call: MarkedCall, request: Any, response: Any) -> StreamFilter |
         return None
     if dialect is dialects.responses and call.pooled and not _is_wrapped(_READS_RESPONSES):
         dialect = dialects.trimmed_responses
-    if dialect is dialects.chat_completions and call.drops_chat_reasoning:
-        dialect = dialects.chat_completions_without_reasoning
+    if dialect is dialects.chat_completions:
+        dialect = call.reading.dialect()
     call.lane = "no_plain_deltas"
     return StreamFilter(dialect, call.listener, call.chunk_timeout)
 

@@ -4,11 +4,14 @@ The structs forbid unknown fields where one could carry meaning, so a frame with
 new in it goes to the SDK.
 """
 
+import json
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.json import Decoder, decode, encode
+
+from tailrace.models.think_tags import ThinkTags
 
 Kind = Literal["text", "reasoning", "arguments"]
 Path = tuple[str | int, ...]
@@ -140,6 +143,7 @@ class _ChoiceDelta(_Closed):
     reasoning_content: str | None = None
     tool_calls: tuple[_CallDelta] | None = None
     refusal: None = None
+    reasoning_details: tuple[()] | None = None
     channel: str | None = None  # Groq's label on reasoning
 
 
@@ -162,6 +166,8 @@ _DELTA: Path = ("choices", 0, "delta")
 _CONTENT: Slot = ("text", (*_DELTA, "content"), 0)
 _REASONING: Slot = ("reasoning", (*_DELTA, "reasoning"), 0)
 _REASONING_CONTENT: Slot = ("reasoning", (*_DELTA, "reasoning_content"), 0)
+_REASONING_SLOTS = ("reasoning", _REASONING), ("reasoning_content", _REASONING_CONTENT)
+_REASONING_IN_TAGS: Slot = ("reasoning", (*_DELTA, "content"), 0)
 _ARGUMENTS: Path = (*_DELTA, "tool_calls", 0, "function", "arguments")
 
 
@@ -182,10 +188,39 @@ def chat_completions(data: bytes) -> tuple[Slot, str] | None:
     return found[0] if len(found) == 1 else None
 
 
-def chat_completions_without_reasoning(data: bytes) -> tuple[Slot, str] | None:
-    """ChatOpenAI ignores the reasoning that other servers send, so readers must not hear it."""
-    delta = chat_completions(data)
-    return None if delta and delta[0][0] == "reasoning" else delta
+class ChatReading(NamedTuple):
+    """What a model class makes of Chat Completions. Readers must hear just that."""
+
+    reasoning_fields: tuple[str, ...] = ()
+    thinks_in_text: bool = False
+
+    def dialect(self) -> Dialect:
+        """Make the dialect for one stream."""
+        unread = [slot for name, slot in _REASONING_SLOTS if name not in self.reasoning_fields]
+        tags = ThinkTags() if self.thinks_in_text else None
+
+        def read(data: bytes) -> tuple[Slot, str] | None:
+            nonlocal tags
+            if tags:
+                text = _content_of(data)
+                reasoning, answer = tags.split(text)
+                if tags.in_answer:
+                    tags = None
+                if text and (reasoning, answer) != ("", text):
+                    is_plain = (reasoning, answer) == (text, "") and chat_completions(data)
+                    return (_REASONING_IN_TAGS, text) if is_plain else None
+            delta = chat_completions(data)
+            return None if delta and delta[0] in unread else delta
+
+        return read
+
+
+def _content_of(data: bytes) -> str:
+    # A frame that is not a plain delta may have text too, and a lone surrogate in it.
+    match json.loads(data):
+        case {"choices": [{"delta": {"content": str(text)}}, *_]}:
+            return text
+    return ""
 
 
 def of_path(path: str) -> Dialect | None:

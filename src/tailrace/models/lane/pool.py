@@ -22,6 +22,8 @@ from types import ModuleType
 from typing import Any, TypeVar
 
 import aiohttp
+import httpx
+import httpx2
 from yarl import URL
 
 from tailrace.models.lane.stream import StreamFilter
@@ -101,18 +103,34 @@ class AnyLoopClient:
     """Marks an async client that sends through the pool, and so works on any event loop."""
 
 
+class Transport(httpx.BaseTransport, httpx.AsyncBaseTransport):
+    """Makes any client of httpx or httpx2 send through the pool."""
+
+    def handle_request(self, request: Any) -> Any:
+        return _wait_for(self.handle_async_request(request))
+
+    async def handle_async_request(self, request: Any) -> Any:
+        library = httpx2 if isinstance(request, httpx2.Request) else httpx
+        return await send(library, request, lambda _: None)
+
+
 @cache
 def any_loop_client(library: ModuleType) -> Any:
     """The client for a model that may outlive its event loop, as one of httpx's may not."""
-
-    async def handle_async_request(_: object, request: Any) -> Any:
-        return await send(library, request, lambda _: None)
-
-    methods = {"handle_async_request": handle_async_request}
-    transport = type("Transport", (library.AsyncBaseTransport,), methods)
     client = type("Client", (AnyLoopClient, library.AsyncClient), {})
     no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
-    return client(transport=transport(), follow_redirects=True, cookies=no_cookies)
+    return client(transport=Transport(), follow_redirects=True, cookies=no_cookies)
+
+
+def on_the_pool(client: httpx.AsyncClient) -> httpx.AsyncClient:
+    """Copy an SDK's client, so that it works on any event loop."""
+    return httpx.AsyncClient(
+        base_url=client.base_url,
+        headers=client.headers,
+        timeout=client.timeout,
+        follow_redirects=client.follow_redirects,
+        transport=Transport(),
+    )
 
 
 class _Body:

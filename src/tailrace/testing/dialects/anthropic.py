@@ -121,7 +121,7 @@ class Anthropic(Dialect):
             yield self._block_stop(), False
         for call in reply.calls:
             use: Json = {"type": "tool_use", "id": new_id("toolu_"), "name": call.name, "input": {}}
-            pieces = argument_pieces(call) if call.arguments else [""]
+            pieces = argument_pieces(call, reply) if call.arguments else [""]
             yield from self._block(use, "input_json_delta", "partial_json", pieces)
             use["input"] = call.arguments
             yield self._block_stop(), False

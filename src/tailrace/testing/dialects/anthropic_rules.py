@@ -81,6 +81,12 @@ def check_parameters(body: Json, model: Model) -> None:
             )
     if len(set(names)) < len(names):
         raise Refusal("tools: Tool names must be unique.")
+    for index, tool in enumerate(body.get("tools") or []):
+        if tool.get("input_schema", {}).keys() & {"oneOf", "allOf", "anyOf"}:
+            raise Refusal(
+                f"tools.{index}.custom.input_schema: input_schema does not support oneOf, allOf, "
+                "or anyOf at the top level"
+            )
 
 
 def check_history(body: Json, messages: list[Message], model: Model) -> None:

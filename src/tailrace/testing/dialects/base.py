@@ -43,7 +43,9 @@ class Dialect(ABC):
     """One request to a model API, and the reply to it."""
 
     service: ClassVar[Service]
+    content_type: ClassVar[str] = "text/event-stream; charset=utf-8"
     model: Model
+    reply = Reply()  # until the request has been accepted
     # Set for a request that is accepted, only to fail inside its stream.
     late_fault: Fault | None = None
 
@@ -82,6 +84,10 @@ class Dialect(ABC):
     @property
     def needs_key(self) -> bool:
         return True
+
+    @property
+    def streams(self) -> bool:
+        return bool(self.body.get("stream"))
 
     @property
     def output_tokens(self) -> int:
@@ -138,8 +144,9 @@ def event(kind: str, /, **fields: Any) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (kind.encode(), dumps({"type": kind, **fields}))
 
 
-def argument_pieces(call: ToolRequest) -> list[str]:
+def argument_pieces(call: ToolRequest, reply: Reply) -> list[str]:
     text = dumps(call.arguments).decode()
+    text = text[: len(text) - reply.cut_arguments]
     size = max(8, len(text) // 32)
     return [text[start : start + size] for start in range(0, len(text), size)]
 

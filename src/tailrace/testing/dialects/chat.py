@@ -1,7 +1,14 @@
-"""Chat Completions: OpenAI's for `gpt-*` models, and a local server's for any other name."""
+"""Chat Completions: OpenAI's for `gpt-*` models, and a local server's for any other name.
+
+A name may call up one server's ways. `deepseek*` wants its `reasoning_content` back, `gemini*` the
+`extra_content` of its calls, and OpenRouter's `anthropic/*` its `reasoning_details`. A name that
+ends in `-4k` drops what exceeds 4,096 tokens without a word, as Ollama does.
+"""
 
 import time
 from collections.abc import Iterable
+from hashlib import sha256
+from itertools import chain
 from typing import Any, ClassVar
 
 from tailrace.testing import catalog
@@ -19,11 +26,13 @@ from tailrace.testing.dialects.base import (
 )
 from tailrace.testing.dialects.openai import OpenAIStyle, check_choice, check_length
 from tailrace.testing.refusal import Refusal
-from tailrace.testing.replies import Reply, ToolRequest
+from tailrace.testing.replies import Reply, ToolRequest, words
 from tailrace.testing.seen import Json, Seen, Service, ToolCall, Turn
 
 DONE = b"data: [DONE]\n\n"
 _STOPS = {"max_tokens": "length", "refusal": "content_filter", "end_turn": "stop"}
+_SIGNED = {"google": {"thought_signature": "c2lnbmVk"}}
+_DETAIL = {"type": "reasoning.text", "format": "anthropic-claude-v1", "index": 0}
 _PARTS = {
     "system": ("text",),
     "developer": ("text",),
@@ -54,7 +63,12 @@ class Chat(OpenAIStyle):
     @property
     def reasoning_field(self) -> str:
         # Ollama, whose model names look like "qwen3:8b", differs here from llama.cpp.
-        return "reasoning" if ":" in self.body["model"] else "reasoning_content"
+        if ":" in self.body["model"] or self._is("anthropic/"):
+            return "reasoning"
+        return "reasoning_content"
+
+    def _is(self, prefix: str) -> bool:
+        return str(self.body["model"]).startswith(prefix)
 
     def read(self) -> None:
         seen, system = self.seen, []
@@ -79,11 +93,12 @@ class Chat(OpenAIStyle):
         for index, message in enumerate(self.body["messages"]):
             self.check_message(message, f"messages[{index}]")
         self._check_pairs()
+        self._check_servers_own_rules()
 
     def check_parameters(self) -> None:
         body, name = self.body, self.body["model"]
         if not self.needs_key:
-            self.model = catalog.LOCAL
+            self.model = catalog.local_model(name)
             return
         self.select(catalog.openai_model(name), 404)
         effort = body.get("reasoning_effort")
@@ -121,10 +136,10 @@ class Chat(OpenAIStyle):
 
     @property
     def id_limit(self) -> int:
-        return 256 if self.model is catalog.LOCAL else 40
+        return 40 if self.needs_key else 256
 
     def parts(self, role: str) -> tuple[str, ...]:
-        local = self.model is catalog.LOCAL
+        local = not self.needs_key
         return ("text", "image_url") if local and role == "user" else _PARTS[role]
 
     def _check_pairs(self) -> None:
@@ -149,7 +164,32 @@ class Chat(OpenAIStyle):
             else:
                 waiting = [call["id"] for call in message.get("tool_calls") or []]
 
+    def _check_servers_own_rules(self) -> None:
+        messages = self.body["messages"]
+        asked = max((i for i, m in enumerate(messages) if m["role"] == "user"), default=0)
+        for position, message in enumerate(messages):
+            roles = messages[position - 1]["role"], message["role"]
+            if self._is("mistral") and position and roles == ("tool", "user"):
+                raise Refusal("Unexpected role 'user' after role 'tool'")
+            if not message.get("tool_calls"):
+                continue
+            if self._is("deepseek") and "reasoning_content" not in message:
+                raise Refusal(
+                    "The `reasoning_content` in the thinking mode must be passed back to the API."
+                )
+            if position < asked:
+                continue
+            if self._is("gemini") and message["tool_calls"][0].get("extra_content") != _SIGNED:
+                raise Refusal("Function call is missing a thought_signature in functionCall parts.")
+            if self._is("anthropic/"):
+                [detail] = message.get("reasoning_details") or [{}]
+                if detail.get("signature") != _signature(detail.get("text", "")):
+                    raise Refusal("Invalid `signature` in `thinking` block")
+
     def overflow(self, limit: int) -> None:
+        if self.model.truncates:
+            self.input_tokens = limit
+            return
         raise Refusal(
             f"Input tokens exceed the configured limit of {limit} tokens. Your messages "
             f"resulted in {self.input_tokens} tokens. Please reduce the length of the messages.",
@@ -158,19 +198,34 @@ class Chat(OpenAIStyle):
         )
 
     def error_frames(self, refusal: Refusal) -> bytes:
+        if self._is("anthropic/"):
+            error = {"code": refusal.status, "message": refusal.message}
+            return self.chunk({"content": ""}, "error", error=error) + DONE
         return b"data: %b\n\n" % dumps(self.error_body(refusal))
 
     def opening(self) -> bytes:
         return self.chunk({"role": "assistant", "content": ""})
 
     def frames(self, reply: Reply) -> Frames:
-        yield from self._say(self.reasoning_field, reasoning_pieces(reply))
-        yield from self._say("content", reply.pieces())
+        pieces = reply.pieces()
+        if "think_tags" in reply.quirks:
+            thought = ["<th", "ink>", *reasoning_pieces(reply), "</", "think>", "\n\n"]
+            pieces = chain(thought, pieces)
+        elif self._is("anthropic/"):
+            yield from self._signed_reasoning(reply.reasoning or "")
+        else:
+            yield from self._say(self.reasoning_field, reasoning_pieces(reply))
+        yield from self._say("refusal" if "refusal_field" in reply.quirks else "content", pieces)
         for index, call in enumerate(reply.calls):
-            function = {"name": call.name, "arguments": dumps(call.arguments).decode()}
-            whole = {"id": self.call_id(), "type": "function", "function": function}
+            function = {"name": call.name, "arguments": "".join(argument_pieces(call, reply))}
+            whole: Json = {"id": self.call_id(), "type": "function", "function": function}
+            if self._is("gemini") and index == 0:
+                whole["extra_content"] = _SIGNED
             self._message.setdefault("tool_calls", []).append(whole)
-            yield from self.call_frames(call, {"index": index, **whole})
+            sent = self._with_quirks({"index": index, **whole})
+            yield from self.call_frames(call, sent)
+            if "repeated_calls" in reply.quirks:
+                yield self.chunk({"tool_calls": [sent | {"index": index + 100}]}), False
         stop = reply.stop or ("tool_calls" if reply.calls else "stop")
         self.finish_reason = _STOPS.get(stop, stop)
 
@@ -180,14 +235,24 @@ class Chat(OpenAIStyle):
     def call_frames(self, call: ToolRequest, whole: Json) -> Frames:
         first = {**whole, "function": {"name": call.name, "arguments": ""}}
         yield self.chunk({"tool_calls": [first]}), False
-        piece = {"index": whole["index"], "function": {"arguments": HOLE}}
-        yield from self.deltas(self.chunk({"tool_calls": [piece]}), argument_pieces(call), [])
+        piece: Json = {"function": {"arguments": HOLE}}
+        if "repeated_names" in self.reply.quirks:
+            piece = {**whole, "function": {"name": call.name, "arguments": HOLE}}
+        elif "index" in whole:
+            piece = {"index": whole["index"], **piece}
+        pieces = argument_pieces(call, self.reply)
+        yield from self.deltas(self.chunk({"tool_calls": [piece]}), pieces, [])
 
     def closing(self) -> bytes:
-        frames = self.chunk({}, self.finish_reason)
-        if (self.body.get("stream_options") or {}).get("include_usage"):
-            frames += self.chunk({}, choices=[], usage=self.usage())
-        return frames + DONE
+        # Other servers send the usage unasked, beside the reason.
+        if not (self.body.get("stream_options") or {}).get("include_usage"):
+            extra = {} if self.needs_key else {"usage": self.usage()}
+            return self.last_chunks(**extra) + DONE
+        return self.last_chunks() + self.chunk({}, choices=[], usage=self.usage()) + DONE
+
+    def last_chunks(self, **extra: Any) -> bytes:
+        chunk = self.chunk({}, self.finish_reason, **extra)
+        return chunk * 2 if "repeated_stop" in self.reply.quirks else chunk
 
     def whole(self) -> Json:
         choice = {"index": 0, "message": self._message, "finish_reason": self.finish_reason}
@@ -196,6 +261,8 @@ class Chat(OpenAIStyle):
 
     def chunk(self, delta: Json, finish: str | None = None, **extra: Any) -> bytes:
         choice = {"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}
+        if "running_usage" in self.reply.quirks:
+            extra["usage"] = self.usage()
         return b"data: %b\n\n" % dumps({**self._head, "choices": [choice], **extra})
 
     def usage(self) -> Json:
@@ -205,8 +272,32 @@ class Chat(OpenAIStyle):
             "total_tokens": self.input_tokens + self.output_tokens,
         }
 
+    def _with_quirks(self, call: Json) -> Json:
+        quirks = self.reply.quirks
+        if "one_call_id" in quirks:
+            call["id"] = "call_0"
+        if "no_call_ids" in quirks:
+            del call["id"]
+        if "index_zero" in quirks:
+            call["index"] = 0
+        if "no_indexes" in quirks:
+            del call["index"]
+        return call
+
+    def _signed_reasoning(self, text: str) -> Frames:
+        for word in words(text):
+            details = [_DETAIL | {"text": word}]
+            yield self.chunk({"reasoning": word, "reasoning_details": details}), True
+        signed = _DETAIL | {"signature": _signature(text)}
+        yield self.chunk({"reasoning_details": [signed]}), False
+        self._message.update(reasoning=text, reasoning_details=[signed | {"text": text}])
+
     def _say(self, field: str, pieces: Iterable[str]) -> Frames:
         said: list[str] = []
         yield from self.deltas(self.chunk({field: HOLE}), pieces, said)
         if said:
             self._message[field] = "".join(said)
+
+
+def _signature(text: str) -> str:
+    return sha256(text.encode()).hexdigest()

@@ -65,5 +65,7 @@ class Groq(Chat):
 
     def closing(self) -> bytes:
         usage = self.usage()
-        extra = {"id": new_id("req_"), "usage": usage}
-        return self.chunk({}, self.finish_reason, x_groq=extra, usage=usage) + DONE
+        extra: Json = {"id": new_id("req_"), "usage": usage}
+        if "groq_error" in self.reply.quirks:
+            extra["error"] = "over_capacity"
+        return self.last_chunks(x_groq=extra, usage=usage) + DONE

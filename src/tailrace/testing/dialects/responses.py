@@ -77,6 +77,12 @@ class Responses(OpenAIStyle):
             raise KeyError("input")
         effort = (body.get("reasoning") or {}).get("effort")
         self.check_effort(effort, "reasoning.effort")
+        if "unverified" in (self.seen.key or "") and (body.get("reasoning") or {}).get("summary"):
+            raise Refusal(
+                "Your organization must be verified to generate reasoning summaries.",
+                code="unsupported_value",
+                param="reasoning.summary",
+            )
         self.check_tuning(effort, (body.get("text") or {}).get("verbosity"), "text.verbosity")
         self.check_tool_names()
         rules.check_items(self._items, stored=body.get("store") is not False)
@@ -153,7 +159,8 @@ class Responses(OpenAIStyle):
         item.update(call_id=new_id("call_"), name=call.name, arguments="")
         yield self._item("added", item), False
         kind = "response.function_call_arguments"
-        yield from self._text(kind, self._place(item), argument_pieces(call), item, "arguments")
+        pieces = argument_pieces(call, self.reply)
+        yield from self._text(kind, self._place(item), pieces, item, "arguments")
         yield self._item("done", {**item, "status": "completed"}), False
 
     def _text(
