@@ -245,15 +245,15 @@ def test_only_the_named_tools_need_approval(server, sim):
     assert "image/png" in driver.told(message)[1]
 
 
-def test_shutting_down_leaves_no_process_and_no_traceback(server):
-    children = psutil.Process(server.process.pid).children()
-    assert server.stop() == 0
-    assert not any(child.is_running() for child in children)
-    assert "Traceback" not in server.log
-
-
 def test_the_model_gets_a_servers_instructions_and_structured_results(server, sim):
     driver = Driver(server, sim)
 
     assert "using its tools:\nCount before you look." in driver.offered().system
     assert driver.results(Call("stock")) == ['Found one.\n{"sku":"A7","left":3}']
+
+
+def test_shutting_down_leaves_no_process_and_no_traceback(server):
+    children = psutil.Process(server.process.pid).children()
+    assert server.stop() == 0
+    assert not any(child.is_running() for child in children)
+    assert "Traceback" not in server.log

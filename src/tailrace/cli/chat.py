@@ -18,7 +18,7 @@ def chat(
         bool, typer.Option("--deep", help="Research more thoroughly, and more slowly.")
     ] = False,
     provider: Annotated[
-        str | None, typer.Option(help="claude, openai or groq.", show_default="the server's")
+        str | None, typer.Option(help="Such as claude or openai.", show_default="the server's")
     ] = None,
     model: Annotated[
         str | None, typer.Option(help="A model of that provider.", show_default="the server's")

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from tailrace.access.principal import Principal
 from tailrace.agents.agent import Agent
+from tailrace.config.providers import PROVIDERS
 from tailrace.console.messages import files_in
 from tailrace.console.pages import HEADERS, page
 from tailrace.console.transcript import Exchange, exchanges_in
@@ -17,7 +18,6 @@ from tailrace.errors import ModelError, NotFound
 from tailrace.http.auth import principal_of
 from tailrace.http.downloads import file_response
 from tailrace.http.headers import KEY_HEADERS
-from tailrace.models.catalog import PROVIDERS
 from tailrace.records import Thread
 from tailrace.runs.request import RunOptions, new_id
 from tailrace.services import Services

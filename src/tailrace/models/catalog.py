@@ -3,9 +3,7 @@
 from typing import NamedTuple
 
 from tailrace.config import Config
-from tailrace.config.providers import PROVIDERS as PROVIDERS
-from tailrace.config.providers import Provider
-from tailrace.config.providers import provider_named as provider_named
+from tailrace.config.providers import PROVIDERS, Provider, provider_named
 from tailrace.config.section import suggest
 from tailrace.errors import ModelError
 

@@ -8,13 +8,14 @@ from pydantic import Field
 
 from tailrace.access.principal import Principal
 from tailrace.agents.agent import Agent, AgentOptions
+from tailrace.config.providers import provider_named
 from tailrace.errors import InvalidRequest, ModelError, Unauthorized
 from tailrace.http.auth import principal_of
 from tailrace.http.bodies import Body, Word
 from tailrace.http.headers import KEY_HEADERS, documented, keys_in
 from tailrace.http.openapi import replies
 from tailrace.http.runs import stream_run
-from tailrace.models.catalog import parse, provider_named
+from tailrace.models.catalog import parse
 from tailrace.protocols.chatagents.encoder import StreamAgentEncoder
 from tailrace.runs.request import RunOptions, RunRequest
 from tailrace.services import Services
@@ -31,7 +32,7 @@ class StreamAgentRequest(Body):
     thread_id: str = Field(description="The conversation. A new id starts a new one.")
     agent_type: Annotated[str, Word] = Field("", description="`fast` or `deep`. Required.")
     llm_provider: Annotated[str, Word] = Field(
-        "", description="`claude`, `openai`, `groq` or `compatible`."
+        "", description="A provider, such as `claude` or `openai`."
     )
     llm_model: str = Field("", description="An alias such as `sonnet`, or the provider's own id.")
 
