@@ -12,7 +12,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGenerationChunk
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig
 
 from tailrace.errors import ConfigError
 from tailrace.jsontext import Json
@@ -48,6 +48,7 @@ StreamingCallbackHandler: Any = _find(
 # Keys in `configurable`. They give a run its own checkpointer, and a subgraph its own context.
 CHECKPOINTER_KEY: str = _find("langgraph._internal._constants", "CONFIG_KEY_CHECKPOINTER")
 RUNTIME_KEY: str = _find("langgraph._internal._constants", "CONFIG_KEY_RUNTIME")
+_SCRATCHPAD_KEY: str = _find("langgraph._internal._constants", "CONFIG_KEY_SCRATCHPAD")
 _RunnableCallable = _find("langgraph._internal._runnable", "RunnableCallable")
 _find("langgraph.checkpoint.base.id", "_last_v6_timestamp")
 
@@ -62,6 +63,15 @@ def advance_checkpoint_clock(timestamp: int) -> None:
     """Make every later checkpoint id of this process greater than one with this timestamp."""
     ids: Any = import_module("langgraph.checkpoint.base.id")
     ids._last_v6_timestamp = max(ids._last_v6_timestamp or 0, timestamp)
+
+
+def wrap_counters(
+    config: RunnableConfig, wrap: Callable[[str, Callable[[], int]], Callable[[], int]]
+) -> None:
+    """Replace each counter that numbers a running node's interrupts, subgraphs or tasks."""
+    scratchpad = config["configurable"][_SCRATCHPAD_KEY]
+    for name in "interrupt_counter", "subgraph_counter", "call_counter":
+        object.__setattr__(scratchpad, name, wrap(name, getattr(scratchpad, name)))
 
 
 def server_runtime(*, executes: bool, store: object, context: object) -> object:

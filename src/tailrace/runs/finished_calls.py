@@ -31,7 +31,7 @@ from tailrace.db.checkpoints.finished_work import FINISHED_CALL
 from tailrace.db.checkpoints.unstorable import storable
 from tailrace.db.tables import checkpoints
 from tailrace.errors import TailraceError
-from tailrace.internals import CHECKPOINTER_KEY
+from tailrace.internals import CHECKPOINTER_KEY, wrap_counters
 from tailrace.jsontext import Json, plain
 from tailrace.records import Run
 
@@ -188,15 +188,6 @@ class _Counter:
         if call and self._task.calls.get(call.id) is call:
             call.numbers.append((self._kind, number))
         return number
-
-
-def wrap_counters(
-    config: RunnableConfig, wrap: Callable[[str, Callable[[], int]], Callable[[], int]]
-) -> None:
-    """Replace each counter that numbers a running node's interrupts, subgraphs or tasks."""
-    scratchpad = config["configurable"]["__pregel_scratchpad"]
-    for name in "interrupt_counter", "subgraph_counter", "call_counter":
-        object.__setattr__(scratchpad, name, wrap(name, getattr(scratchpad, name)))
 
 
 def _call_in(tool: BaseTool, input: Any, options: Json) -> tuple[_Call, RunnableConfig] | None:
