@@ -265,7 +265,8 @@ class Admission:
         return run
 
     def _retry(self, connection: Connection, earlier: Run) -> Run:
-        # Another key may mend a failure. Other variables would change a turn half way through.
+        # A retry may bring another provider key, which may mend the failure. It must bring its
+        # overrides again, or the rest of the turn would run with the server's own values.
         self._require_secrets(earlier.brought_overrides)
         draft = self._draft
         return replace(

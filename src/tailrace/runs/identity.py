@@ -1,7 +1,7 @@
 """Decides whether two requests are the same request, so that a retry is never a second turn.
 
 A fingerprint covers all that can change the answer. It leaves out how the answer is shown and
-delivered, and the providers' keys, since another key may mend a failure.
+delivered, and the providers' keys, since a retry may need another to succeed.
 """
 
 from hashlib import sha256
