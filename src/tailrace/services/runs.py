@@ -66,7 +66,7 @@ class RunService(Service):
         request.file_quota = self._settings.max_owner_file_bytes
 
     async def _check_model(self, request: RunRequest, agent: Agent) -> None:
-        """The operator pays for the model that a page picks."""
+        """Refuse any model but the agent's own, or a listed one if the caller may choose."""
         model = agent.model_id(request.options.agent.model)
         if model == agent.model_id():
             return
