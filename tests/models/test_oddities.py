@@ -4,10 +4,12 @@ import asyncio
 from functools import cache, reduce
 from operator import add
 
+import httpx
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_openai import AzureChatOpenAI
 
 from tailrace import chat_model
 from tailrace.errors import ModelError
@@ -16,7 +18,7 @@ from tailrace.models import failures, retries
 from tailrace.models.endings import ending_of
 from tailrace.models.think_tags import ThinkTags
 from tailrace.testing import Call, Fault, Reply, script
-from tests.support.models import WantsEveryToken, call_in_a_run
+from tests.support.models import MODELS, WantsEveryToken, call_in_a_run
 from tests.support.server import new_id, text_of
 
 REFUND = {"name": "refund", "description": "Refund.", "parameters": {"type": "object"}}
@@ -243,6 +245,31 @@ def test_an_organisation_that_is_not_verified_goes_without_summaries(sim):
 
     assert [seen.status for seen in sim.seen(marker)] == [400, 200, 200]
     assert sim.seen(marker)[-1].body["reasoning"] == {"effort": "low"}
+
+
+@pytest.mark.parametrize("name", ["groq", "openai_chat", "anthropic"])
+async def test_a_lost_connection_is_the_providers_failure_in_any_graph(sim, name):
+    question = script(Reply(tokens=9, fault=Fault(kind="cut", after=3)))
+
+    error = (await call_in_a_run(MODELS[name](sim.url), question)).result
+
+    assert failures.raised_by_provider(error)
+    assert failures.explain(error).code == "provider_cut_off"
+
+
+def test_a_nodes_own_request_is_not_taken_for_a_providers():
+    request = httpx.Request("POST", "https://mail.example/v3/messages", json={"to": "Ada"})
+
+    assert not failures.raised_by_provider(httpx.ReadError("lost", request=request))
+    assert not failures.raised_by_provider(httpx.ReadError("lost"))
+
+
+def test_the_simulator_takes_azures_deployment_for_the_model(sim):
+    azure = AzureChatOpenAI(
+        azure_deployment="mine", azure_endpoint=sim.url, api_key="k", api_version="1"
+    )
+
+    assert azure.invoke(script(Reply("Yes."))).text == "Yes."
 
 
 def test_an_error_in_a_list_gives_its_message():

@@ -13,6 +13,7 @@ from langchain_core.exceptions import ContextOverflowError
 
 from tailrace.errors import ModelError
 from tailrace.jsontext import Json, well_formed
+from tailrace.models.lane import dialects
 
 TRANSIENT = {"provider_rate_limited", "provider_unavailable", "provider_cut_off"}
 DETAIL_LENGTH = 400
@@ -78,7 +79,17 @@ def raised_by_provider(error: BaseException) -> bool:
     names = {(cls.__module__.partition(".")[0], cls.__name__) for cls in type(error).__mro__}
     if ("langchain_core", "ModelError") in names or isinstance(error, StreamCutOff):
         return True
-    return any(package in _SDKS for package, _ in names)
+    return any(package in _SDKS for package, _ in names) or _is_of_a_model_request(error)
+
+
+def _is_of_a_model_request(error: BaseException) -> bool:
+    """Some SDKs let their HTTP client's errors through. A node's own requests raise the same."""
+    if not isinstance(error, httpx.HTTPError | httpx2.HTTPError):
+        return False
+    with suppress(RuntimeError):  # it has no request, or one whose body was a stream
+        request = error.request
+        return bool(dialects.of_path(request.url.path)) and b'"model"' in request.content
+    return False
 
 
 def explain(error: Exception, provider: str = "The model's provider") -> ModelError:

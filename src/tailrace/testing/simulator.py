@@ -218,6 +218,8 @@ async def _read(request: web.Request, service: Service) -> Seen:
         seen.body = msgspec.json.decode(seen.raw, type=Json)
     except (msgspec.DecodeError, UnicodeError):
         seen.body = {}  # Each service then refuses it, for lack of a required field.
+    if deployment := request.match_info.get("deployment"):
+        seen.body["model"] = seen.body.get("model") or deployment
     return seen
 
 

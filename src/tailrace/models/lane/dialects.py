@@ -201,15 +201,19 @@ class ChatReading(NamedTuple):
 
         def read(data: bytes) -> tuple[Slot, str] | None:
             nonlocal tags
-            if tags:
-                text = _content_of(data)
-                reasoning, answer = tags.split(text)
+            try:
+                delta = chat_completions(data)
+            except ValueError:
+                delta = None
+            if tags and (delta is None or delta[0] is _CONTENT):
+                text = delta[1] if delta else _content_of(data)
+                parts = tags.split(text)
                 if tags.in_answer:
                     tags = None
-                if text and (reasoning, answer) != ("", text):
-                    is_plain = (reasoning, answer) == (text, "") and chat_completions(data)
-                    return (_REASONING_IN_TAGS, text) if is_plain else None
-            delta = chat_completions(data)
+                if delta and parts == (text, ""):
+                    return _REASONING_IN_TAGS, text
+                if parts != ("", text):
+                    return None  # it has a part of a tag, which the model's class takes out
             return None if delta and delta[0] in unread else delta
 
         return read
