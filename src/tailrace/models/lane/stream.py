@@ -136,7 +136,7 @@ class StreamFilter:
         return self._take_passing() + b"".join(self._unfinished)
 
     def _heartbeat(self) -> bytes | None:
-        """An empty delta, if any has been held since the last. If not, the next brings one."""
+        """Make a heartbeat. If the provider has been silent, put it off until its next delta."""
         if len(self._held) == self._held_at_heartbeat:
             self._owes_heartbeat = True
             return None
