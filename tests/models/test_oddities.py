@@ -59,7 +59,7 @@ async def test_a_call_that_was_cut_off_is_never_given_out(name, stop, quirks):
 
 
 def test_the_built_in_agent_runs_no_call_that_was_cut_off(server, sim, thread):
-    call = Call("tavily_search", query=f"{thread} and more")
+    call = Call("TavilySearch", query=f"{thread} and more")
     message = script(Reply(calls=[call], cut_arguments=4), Reply("Done."))
 
     response = server.post(message, thread, llm_provider="compatible", llm_model="llama")
@@ -157,7 +157,7 @@ def test_what_a_server_wants_back_goes_back(name):
 
 @pytest.mark.parametrize("name", ["deepseek-v4-pro", "gemini-4-argon", "anthropic/claude"])
 def test_the_built_in_agent_sends_it_back_though_ids_repeat(server, thread, name):
-    search = Call("tavily_search", query="tides")
+    search = Call("TavilySearch", query="tides")
     step = Reply(reasoning="Let me see.", calls=[search], quirks=["one_call_id"])
     for _ in range(2):
         message = script(step, step, Reply("Done."))
@@ -227,6 +227,13 @@ def test_an_error_inside_a_200_is_retried(sim, name, way):
 
     assert (answer.text, ending_of(answer)) == ("Yes.", "complete")
     assert len(sim.seen(marker)) == 3
+
+
+def test_the_built_in_agent_retries_a_call_that_had_only_reasoned(server, thread):
+    reply = Reply("Yes.", reasoning="One two three", fault=Fault(kind="error", after=2, times=1))
+
+    assert text_of(server.ask(script(reply, text=thread), thread)) == "Yes."
+    assert server.history(thread)[1:] == [("assistant", "Yes.")]
 
 
 def test_a_stream_is_not_retried_once_it_has_given_text(sim):

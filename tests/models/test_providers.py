@@ -63,7 +63,7 @@ model = cache(chat_model)
 @every_provider
 def test_the_built_in_agent_uses_tools_and_goes_on_with_anothers_thread(server, sim, thread, name):
     provider, _, model_name = name.partition(":")
-    searches = [Call("tavily_search", query=f"{thread} {number}") for number in range(2)]
+    searches = [Call("TavilySearch", query=f"{thread} {number}") for number in range(2)]
     message = script(Reply(reasoning="Let me see.", calls=searches), Reply("It is so."))
     server.ask(message, thread)
 
@@ -75,6 +75,7 @@ def test_the_built_in_agent_uses_tools_and_goes_on_with_anothers_thread(server, 
     roles = ["user", "assistant", "tool", "tool", "assistant"] * 3
     assert [turn.role for turn in last.turns] == roles[:-1]
     assert [call.arguments for call in last.turns[-3].calls] == [c.arguments for c in searches]
+    assert len(sim.seen(thread, service="tavily")) == 6
     assert {seen.status for seen in sim.seen(thread)} == {200}
     assert provider == "ollama" or "simulated" in last.key
 
