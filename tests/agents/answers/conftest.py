@@ -5,6 +5,7 @@ from langgraph.pregel import Pregel
 
 from tests.agents.answers import patterns
 from tests.agents.answers.clients import CHAT_WIRES
+from tests.agents.answers.kinds import CORRECTED, FORECAST_RIGHTLY
 
 GRAPHS = [name for name, value in vars(patterns).items() if isinstance(value, Pregel)]
 
@@ -15,12 +16,15 @@ def section(name, graph, more=""):
 
 def config():
     """An agent learns from its runs, so each wire has its own copy of each graph."""
-    copies = (section(f"{graph}-{wire}", graph) for graph in GRAPHS for wire in CHAT_WIRES)
+    compared = FORECAST_RIGHTLY + CORRECTED
+    copies = (section(f"{graph}-{wire}", graph) for graph in compared for wire in CHAT_WIRES)
     return "".join(
         [
             '[agents.agent]\ntools = ["web"]\n',
             *copies,
             *(section(graph, graph) for graph in GRAPHS),
+            section("routed_by_provider", "routed_by_provider"),
+            section("retrying_provider", "retrying_provider"),
             section("sharing", "with_summary", 'shared_state = ["summary"]'),
             section("named_writer", "template", 'answer_nodes = ["write"]'),
             section("named_answer", "grading", 'answer_nodes = ["answer"]'),

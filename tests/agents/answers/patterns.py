@@ -8,6 +8,7 @@ import operator
 import re
 from collections.abc import Sequence
 from inspect import signature
+from pathlib import Path
 from typing import Annotated, TypedDict
 from uuid import uuid4
 
@@ -23,6 +24,7 @@ from langchain.agents.middleware import (
     after_agent,
 )
 from langchain.agents.structured_output import ToolStrategy
+from langchain_anthropic import ChatAnthropic
 from langchain_core.language_models import BaseChatModel
 from langchain_core.language_models.chat_models import generate_from_stream
 from langchain_core.messages import (
@@ -38,8 +40,10 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.types import Send
+from langgraph.types import Send, interrupt
 from pydantic import BaseModel
+
+from tailrace.testing import Reply, script
 
 
 class Model(BaseChatModel):
@@ -306,6 +310,85 @@ falling_back = create_agent(
     Model(text="Half of an", fails=True), middleware=[ModelFallbackMiddleware(model)]
 )
 
+with_fallback = Model(text="Half of an", fails=True).with_fallbacks([model])
+
+
+async def answer_with_fallback(state):
+    return {"messages": [await with_fallback.ainvoke(state["messages"])]}
+
+
+with_fallbacks = chain(answer_with_fallback)
+
+
+# These do not end in one run.
+
+
+def review(state):
+    return {"messages": [AIMessage(interrupt("Any changes?"), id=state["messages"][-1].id)]}
+
+
+def publish(state):
+    interrupt("Publish?")
+    return {"messages": [AIMessage(state["draft"])]}
+
+
+async def answer_and_confirm(state):
+    said = await answer(state)
+    interrupt("Send it?")
+    return said
+
+
+def fail_once(state):
+    if not (mark := Path(f"{state['messages'][0].id}.failed")).exists():
+        mark.touch()
+        raise ConnectionError
+
+
+async def stall_or_write(state):
+    if state["draft"] == "stall":
+        async for _ in model.astream(state["messages"]):
+            await asyncio.Event().wait()
+    return await write(state)
+
+
+edited_in_review = chain(answer, review)
+published = chain(draft, publish)
+confirming = chain(answer_and_confirm)
+failing_later = chain(write, fail_once)
+stalling = fan_out(stall_or_write, {"draft": "stall"}, {"draft": "write"}).compile()
+
+
+def answer_endlessly(state):
+    endless = {}
+    endless["again"] = endless
+    return {"structured_response": endless}
+
+
+class Structured(MessagesState):
+    structured_response: dict
+
+
+unsayable = chain(answer_endlessly, state=Structured)
+
+
+def retrying_provider():
+    sonnet = ChatAnthropic(model="claude-sonnet-4-5", max_retries=0)
+    retried = sonnet.with_retry(wait_exponential_jitter=False)
+    return chain(("answer", lambda state: {"messages": [retried.invoke(state["messages"])]}))
+
+
+def routed_by_provider():
+    sonnet = ChatAnthropic(model="claude-sonnet-4-5")
+    router = sonnet.with_structured_output(Risk, method="json_schema")
+
+    async def route(state):
+        await router.ainvoke(script(Reply('{"fraud_risk": "high"}')))
+
+    async def answer(state):
+        return {"messages": [await sonnet.ainvoke(state["messages"])]}
+
+    return chain(route, answer)
+
 
 # These answer without a model's text.
 
@@ -322,6 +405,11 @@ def reply(state):
     return {"messages": [AIMessage(f"You said {asked(state)}.", id="reply")]}
 
 
+def refuse_and_resave(state):
+    return {"messages": [AIMessage("No."), state["messages"][-1]]}
+
+
+before_its_question = chain(refuse_and_resave)
 reused_id = chain(reply)
 reused_id_appended = chain(reply, state=Appended)
 

@@ -12,28 +12,20 @@ from tailrace.agents.graph import GraphAgent
 from tailrace.errors import ConfigError
 from tailrace.testing import Fault, Reply, script
 from tests.agents.answers import patterns
-from tests.agents.answers.clients import CHAT_WIRES, Client
+from tests.agents.answers.clients import CHAT_WIRES, NAMED, Client, token_for
+from tests.agents.answers.kinds import (
+    CORRECTED,
+    FORECAST_RIGHTLY,
+    STREAM_AT_ONCE,
+    STREAM_ONCE_KNOWN,
+)
 from tests.support.programs import run_node
-from tests.support.server import new_id, text_of
+from tests.support.server import events_of, new_id, text_of, wait_until
 from tests.support.tokens import bearer, issue
 from tests.support.wires import frames_of
 
 QUESTIONS = ["tides", "moons"]
 STREAMS = [wire for wire in CHAT_WIRES if wire != "whole"]
-STREAM_AT_ONCE = ["stock", "deep", "loop", "one_node", "bare", "nested", "routed", "hidden"]
-STREAM_ONCE_KNOWN = ["template", "condensing", "research", "delegating"]
-FORECAST_RIGHTLY = [
-    *STREAM_AT_ONCE,
-    *STREAM_ONCE_KNOWN,
-    *["summarising", "relinked", "relinked_later", "relinked_by_id", "drafting_only", "branches"],
-    *["direct", "structured", "constant", "constant_nested", "reused_id", "reused_id_appended"],
-    *["call_limit", "tool_limit", "condensed", "redacting_output"],
-]
-# What these stream at first cannot be told from an answer.
-CORRECTED = [
-    *["guarded", "guarded_in_place", "guarded_by_removal", "silenced"],
-    *["grading", "supervising", "falling_back"],
-]
 
 
 @cache
@@ -166,6 +158,74 @@ def test_a_graph_sees_the_current_system_message(server, graph, wire):
         assert "".join(client.ask(new_id(), system)) == (system or "")
     assert client.state()["messages"][0]["content"] == "On /help."
     assert len(client.history("user")) == 6
+
+
+@pytest.mark.parametrize(
+    ("graph", "answer"),
+    [
+        ("edited_in_review", "Better."),
+        ("published", "On tides, see [1] and more."),
+        ("confirming", "The answer to tides is here."),
+    ],
+)
+def test_a_turn_that_pauses_has_its_answer_once(server, graph, answer):
+    client = Client(server, graph, "openai")
+    client.send("tides")
+    [asked] = server.run(client.run_id)["interrupts"]
+    body = {"decisions": {asked["id"]: "Better."}}
+    resumed = server.http.post(f"/api/runs/{client.run_id}/approve", json=body).json()
+    frames = frames_of(server.http.get(f"/api/runs/{resumed['id']}/stream"))
+    assert NAMED["openai"].answer(frames) == answer
+    assert client.history("assistant") == [answer]
+
+
+def test_a_retry_tells_an_answer_that_was_held_back(server):
+    client = Client(server, "failing_later", "whole")
+    client.send("tides")
+    assert client.response.status_code == 500
+    [choice] = client.turn.send(server).json()["choices"]
+    assert (
+        [choice["message"]["content"]] == client.history("assistant") == answers_of("template")[:1]
+    )
+
+
+def test_a_stop_keeps_each_branch_whole(server, thread):
+    with server.asking("tides", thread, token_for(server, "stalling")) as response:
+        events, run_id = events_of(response), response.headers["X-Run-Id"]
+        assert next(events)["content"] == "The"
+        wait_until(lambda: "is here" in server.http.get(f"/threads/{thread}/state").text)
+        server.http.post(f"/api/runs/{run_id}/cancel").raise_for_status()
+        assert text_of(events) == "\n\nThe answer to tides is here."
+    assert server.history(thread)[1] == ("assistant", "The\n\nThe answer to tides is here.")
+
+
+def test_an_answer_that_cannot_be_logged_fails_its_run(server):
+    body = {"model": "unsayable", "messages": [{"role": "user", "content": "Hello"}]}
+    reply = server.http.post("/v1/chat/completions", json=body)
+    assert reply.json()["error"]["code"] == "internal_error"
+
+
+def test_a_providers_structured_output_is_not_the_answer(server):
+    client = Client(server, "routed_by_provider", "v3")
+    assert client.ask(script(Reply("Only this."))) == ["Only", " this."]
+    assert "fraud_risk" not in client.response.text
+
+
+def test_a_whole_reply_has_only_the_attempt_that_succeeded(server):
+    reply = Reply(tokens=6, fault=Fault(kind="cut", after=3, times=1))
+    client = Client(server, "retrying_provider", "whole")
+    assert client.ask(script(reply, text=new_id())) == client.history("assistant") == [reply.answer]
+
+
+def test_the_console_folds_activity_and_drops_what_was_replaced(server):
+    def frames(agent):
+        body = {"thread_id": new_id(), "agent": agent, "content": "tides"}
+        reply = server.http.post("/console/messages", json=body).raise_for_status()
+        return [json.loads(line) for line in reply.text.splitlines() if line]
+
+    puts = [frame[3] for frame in frames("summarising") if frame[0] == "put"]
+    assert ["<summary>summarise<" in html for html in puts] == [False, True]
+    assert frames("guarded_in_place")[-2:] == [["drop", 1], ["end", "completed"]]
 
 
 def test_a_shared_token_gets_the_shared_summary(server, thread):

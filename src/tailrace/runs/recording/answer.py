@@ -44,6 +44,7 @@ class Answer:
         self._calls_made: Counter[tuple[str, CallKind]] = Counter()  # by task
         self._said: list[tuple[CallSite, str, bool]] = []  # the text, and whether it calls tools
         self._drafting: set[Path] = set()  # nodes whose model's text readers have not been told
+        self._history: set[Key] = set()  # written ahead of a question
         self._written_texts: set[str] = set()
         self._rewritten: dict[Key, AIMessage] = {}  # written under the id of an earlier message
 
@@ -123,7 +124,7 @@ class Answer:
                 elif self.past.is_question(message):
                     self.past.take_question(message)
                 elif position < last_question:  # history, or a summary of it
-                    self._take_history(key, message, place)
+                    self._take_history(key, place)
                 elif isinstance(message, ToolMessage):
                     self._take_result(key, message, place)
                 elif isinstance(message, AIMessage):
@@ -178,8 +179,8 @@ class Answer:
             return False
         return prompt[0].type != "system" and prompt[-1].text == question.text
 
-    def _take_history(self, key: Key, message: BaseMessage, place: Place) -> None:
-        self.past.messages.setdefault(key, message)
+    def _take_history(self, key: Key, place: Place) -> None:
+        self._history.add(key)
         told = self._telling.by_key.get(key)  # a reused id keeps its old place in the state
         if told and not place.namespace:
             told.is_in_root = True
@@ -262,6 +263,8 @@ class Answer:
                 break
             turn.append((key, message))
         turn.reverse()
+        if not has_question:  # it was trimmed, so nothing marks where the turn begins
+            turn = [(key, message) for key, message in turn if key not in self._history]
         messages = [message for _, message in turn]
         if has_question:
             self.past.take_replies(messages)
