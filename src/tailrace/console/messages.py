@@ -82,6 +82,15 @@ def add_routes(router: APIRouter, services: Services) -> None:
             same_content_is_retry=False,
         )
 
+    async def name_after(principal: Principal, thread_id: str, message: BaseMessage) -> None:
+        """The run may have ended already, and have redacted the message."""
+        title = _title_for(message)
+        await services.threads.rename(principal, thread_id, title)
+        thread = await services.threads.get(principal, thread_id)
+        for turn, _ in await services.threads.transcript(principal, thread, 1):
+            if _title_for(turn.messages[0]) != title:
+                await services.threads.rename(principal, thread_id, _title_for(turn.messages[0]))
+
     @router.post("/console/messages")
     async def send(request: Request, body: Message) -> Response:
         principal = principal_of(request)
@@ -98,7 +107,7 @@ def add_routes(router: APIRouter, services: Services) -> None:
         run = await run_for(principal, body, [message])
         response = await stream_run(services, request, run, encoder_for)
         if is_first:
-            await services.threads.rename(principal, body.thread_id, _title_for(message))
+            await name_after(principal, body.thread_id, message)
         return response
 
     @router.post("/console/retry")

@@ -45,3 +45,10 @@ def test_a_block_has_its_code_and_the_next_turn_works(server, wire):
     assert "".join(client.ask("tides")).endswith("The answer to tides is here.")
     assert "was blocked" in client.history("user")[0]
     assert_card_is_gone(server, client)
+
+
+@pytest.mark.parametrize("agent", ["redacting", "blocking"])
+def test_the_consoles_longer_title_takes_it_too(server, thread, agent):
+    body = {"thread_id": thread, "agent": agent, "content": f"{'Please ' * 9}pay {CARD}"}
+    server.http.post("/console/messages", json=body).raise_for_status()
+    assert "4111" not in server.http.get(f"/api/sessions/{thread}").json()["title"]
