@@ -75,7 +75,7 @@ def test_every_protocol_gives_what_the_graph_leaves(server, graph):
         assert client.history("user") == QUESTIONS, wire
         assert not client.has_forked(), wire
         if graph != "guarded_in_place":  # LangGraph does not store an edit that no node returns
-            assert "4821" not in json.dumps(client.state()), wire
+            assert "door code" not in json.dumps(client.state()), wire
 
 
 @pytest.mark.parametrize("wire", STREAMS)
@@ -129,8 +129,8 @@ def test_the_langgraph_stream_has_each_model_call_once(server):
 def test_an_ag_ui_client_loses_the_text_that_was_replaced(server, thread):
     job = {"url": f"{server.url}/ag-ui/guarded", "threadId": thread, "steps": [{"send": "Code?"}]}
     [result] = run_node("ag-ui", "agent.js", json.dumps(job))
-    assert "4821" in json.dumps(result["events"])
-    assert "4821" not in json.dumps(result["messages"])
+    assert " 4821." in json.dumps(result["events"])
+    assert "door code" not in json.dumps(result["messages"])
     assert (result["messages"][-1]["content"], result["warnings"]) == ("I cannot share that.", [])
 
 
@@ -139,7 +139,7 @@ def test_a_client_that_kept_only_the_old_text_cannot_bring_it_back(server):
     client.ask("Code?")
     client.messages[-1]["content"] = "The door code is 4821."
     client.ask("Again?")
-    assert "4821" not in json.dumps([client.state(), client.history("assistant")])
+    assert "door code" not in json.dumps([client.state(), client.history("assistant")])
 
 
 def test_parallel_branches_do_not_break_the_ai_sdk(server, thread):
