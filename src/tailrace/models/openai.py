@@ -39,7 +39,8 @@ class _OpenAISdkModel(OpenAIOverrides, ProviderModel):
         return message
 
     def edit_request(self, arguments: Json, messages: Sequence[BaseMessage]) -> Json:
-        if not self.is_openai:
+        client = vars(self)["root_async_client"]
+        if not self.is_openai and (client.organization or client.project):
             arguments["extra_headers"] = _NO_ACCOUNT | (arguments.get("extra_headers") or {})
         if "response_format" in arguments or "text_format" in arguments:
             return arguments  # the SDK reads the tools to parse the answer
