@@ -119,7 +119,7 @@ def _if_possible(make: Callable[[], Any]) -> Any:
 
 
 def _arguments(checked: Any, sent: Any) -> Any:
-    """A Runnable takes a dict, unless its type asks for itself in LangServe's way."""
+    """The input to give a Runnable: a dict, or the model itself if that is a `CustomUserType`."""
     if isinstance(checked, RootModel):
         return checked.root
     ancestors = {cls.__name__ for cls in type(checked).__mro__}
