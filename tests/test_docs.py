@@ -29,6 +29,10 @@ def test_the_readme_names_every_page():
 
 def test_every_setting_and_alias_is_in_the_manual():
     manual = "".join(page.read_text() for page in PAGES)
-    settings = [name.upper() for name in Settings.model_fields if name != "graphs"]
+    settings = [
+        field.validation_alias.choices[0] if field.validation_alias else name.upper()
+        for name, field in Settings.model_fields.items()
+        if name != "graphs"
+    ]
 
     assert [name for name in [*settings, *ALIASES] if name not in manual] == []

@@ -3,7 +3,7 @@ import socket
 import psutil
 
 from tailrace.testing import Reply, script
-from tests.support.server import events_of, text_of, wait_until
+from tests.support.server import events_of, new_id, text_of, wait_until
 from tests.support.turns import rejoin, search, take
 
 
@@ -52,7 +52,7 @@ def test_an_expired_log_is_gone_but_its_conversation_is_not(serve_on_database, t
 
 
 def test_stalled_readers_hold_up_nothing_and_keep_nothing(serve, sim, thread):
-    server = serve()
+    server = serve(env={"TAILRACE_TOKEN": (token := new_id())})  # HTTP/1.0 is never local
     memory, stalled = psutil.Process(server.process.pid).memory_info, []
 
     def stream_20_mb(gate):
@@ -60,7 +60,9 @@ def test_stalled_readers_hold_up_nothing_and_keep_nothing(serve, sim, thread):
         with server.asking(script(reply)) as response:
             stalled.append(socket.create_connection(("127.0.0.1", server.port)))
             path = f"/api/runs/{response.headers['x-run-id']}/stream"
-            stalled[-1].sendall(f"GET {path} HTTP/1.0\r\nHost: localhost\r\n\r\n".encode())
+            stalled[-1].sendall(
+                f"GET {path} HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n".encode()
+            )
             stalled[-1].recv(1, socket.MSG_PEEK)
             sim.release(gate)
             assert text_of(events_of(response)) == reply.answer

@@ -39,7 +39,7 @@ async def test_users_of_one_owner_are_kept_apart(tmp_path, database_url, monkeyp
     monkeypatch.chdir(tmp_path)
     graph = StateGraph(MessagesState).add_edge(START, "answer")
     graph.add_node("answer", lambda _: {"messages": ("ai", "Hello")})
-    server = Server(Settings(database_url=database_url), {"agent": graph})
+    server = Server(Settings(database_url=database_url), {"agent": graph}, owns_socket=False)
     services = Services(server.settings, OwnThreadsOnly())
     services.connect(server.engine, server.resources)
     async with server.running():

@@ -6,6 +6,7 @@ import pytest
 
 from tailrace.testing import Call, Reply, script
 from tests.support.server import new_id, text_of, wait_until
+from tests.support.versions import needs
 
 EMAIL = "ada@example.com"
 
@@ -101,6 +102,7 @@ def test_a_cached_node_still_speaks(chat):
     assert [chat("cached").say("Hello").split() for _ in range(2)] == [["Hi", "there"]] * 2
 
 
+@needs("langchain", "1.7")  # before, PIIMiddleware does not wrap tool calls
 def test_a_stop_before_the_redaction_does_not_leak_the_result(chat, zoo):
     talk = chat("slowly_private")
     with talk.asking(script(Reply(calls=[Call("look_up")]))) as (run_id, events):

@@ -300,7 +300,7 @@ def test_a_models_input_is_not_listed_anew_for_each_call(runnables, post, thread
     data_in(post("/agent/stream_events", body))
     before = listed()
     response = post("/agent/stream_events", asked("And now?", thread))
-    assert listed() - before < 1000
+    assert listed() - before < 2000  # one listing of 400 messages takes over 6,000
     replay = runnables.http.get(f"/api/runs/{response.headers['X-Run-Id']}/stream")
     assert data_in(replay) == data_in(response)
 

@@ -36,6 +36,7 @@ from tailrace.events import (
 from tailrace.interrupts.reviews import call_ids_for
 from tailrace.jsontext import Json, plain
 from tailrace.models import lane
+from tailrace.runs import garbage
 from tailrace.runs.log import Log, cut_short
 from tailrace.runs.recording.accountant import Accountant, model_of
 from tailrace.runs.recording.answer import Answer, Keyed
@@ -110,7 +111,10 @@ class Recorder(lane.LaneHandler):
         log, self._log = self._log, None
         if log and not log.ended:
             final = None
-            if self._final_state is not _UNFINISHED:
+            if self._final_state is _UNFINISHED:
+                garbage.note_left_behind([*self.answer.past.messages.values()])
+            else:
+                garbage.note_left_behind(self._final_state)
                 final = map(self._keyed, self._writes.newest_first(self._final_state))
             if self._model_calls:
                 log.close_open_messages()

@@ -9,7 +9,7 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolCall, ToolMessag
 from msgspec.structs import replace
 
 from tailrace.events import Event, Place, ToolFinished, ToolStarted
-from tailrace.jsontext import plain
+from tailrace.jsontext import plain, well_formed
 from tailrace.runs.recording.model_call import ModelCall
 from tailrace.runs.recording.past import Past
 
@@ -116,7 +116,7 @@ class Telling:
 
 
 def text_of(message: BaseMessage | None) -> str:
-    return message.text.strip() if message else ""
+    return well_formed(message.text.strip()) if message else ""
 
 
 def call_ids(message: AIMessage | None) -> list[str | None]:
