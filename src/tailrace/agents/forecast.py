@@ -17,6 +17,10 @@ Path = tuple[str, ...]  # a node's name, after those of the nodes that it is nes
 CallKind = Literal["conversation", "template", "structured"]
 # A draft that is streamed and then rewritten is read twice, which is worse than a wait.
 KEPT_FOR_EACH_LOST = 10
+# A guard refuses some answers. A node whose messages are nearly all replaced writes drafts.
+REPLACED_FOR_EACH_KEPT = 5
+# "replaced": it was written to the conversation, and then changed or removed. "lost": it never was.
+Fate = Literal["kept", "replaced", "lost"]
 
 
 class CallSite(NamedTuple):
@@ -33,11 +37,11 @@ class Forecaster:
     ) -> None:
         self.answer_nodes = frozenset(answer_nodes)
         self.direct_tools: set[str] = set()  # those with `return_direct`
+        self.writes_replies = False  # a run has put an assistant's answer in `messages`
         self._paths: set[Path] = set()
         self._private_graphs: set[Path] = set()  # they cannot write their parent's `messages`
         self._redacted_graphs: set[Path] = set()
-        self._kept: Counter[CallSite] = Counter()
-        self._lost: Counter[CallSite] = Counter()
+        self._fates: Counter[tuple[CallSite, Fate]] = Counter()
         if graph is not None:
             self._survey(graph, ())
             self._check_answer_nodes()
@@ -52,14 +56,15 @@ class Forecaster:
                 return False
             if site.kind != "structured":
                 return True
-        kept, lost = self._kept[site], self._lost[site]
+        kept, lost = self._fates[site, "kept"], self._fates[site, "lost"]
+        replaced = self._fates[site, "replaced"]
         if site.kind == "conversation" and not self.is_private(site.path[:-1]):
-            return kept >= lost
-        return kept > lost * KEPT_FOR_EACH_LOST
+            return kept >= lost and replaced < (kept + 1) * REPLACED_FOR_EACH_KEPT
+        return kept > (lost + replaced) * KEPT_FOR_EACH_LOST
 
-    def learn(self, site: CallSite, *, kept: bool) -> None:
+    def learn(self, site: CallSite, fate: Fate) -> None:
         """Note whether all that a run's calls from here said was in its answer, word for word."""
-        (self._kept if kept else self._lost)[site] += 1
+        self._fates[site, fate] += 1
 
     def is_private(self, graph: Path) -> bool:
         return any(outer in self._private_graphs for outer in _prefixes(graph))

@@ -22,6 +22,7 @@ from langchain.agents.middleware import (
     SummarizationMiddleware,
     ToolCallLimitMiddleware,
     after_agent,
+    before_model,
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain_anthropic import ChatAnthropic
@@ -318,6 +319,74 @@ async def answer_with_fallback(state):
 
 
 with_fallbacks = chain(answer_with_fallback)
+
+
+@after_agent
+def refuse_secrets(state, runtime):
+    if "secret" in state["messages"][-1].text:
+        return {"messages": [AIMessage("Refused.", id=state["messages"][-1].id)]}
+    return None
+
+
+guarded_sometimes = create_agent(model, middleware=[refuse_secrets])
+
+
+# These rebuild or trim their history.
+
+REMOVE_ALL = RemoveMessage("__remove_all__")
+
+
+def copy_history(state):
+    return {"messages": [REMOVE_ALL, *(type(m)(m.content) for m in state["messages"])]}
+
+
+@before_model
+def scrub(state, runtime):
+    copies = (type(m)(m.text.replace("!", "")) for m in state["messages"][-4:])
+    return {"messages": [REMOVE_ALL, *copies]}
+
+
+@after_agent
+def compact(state, runtime):
+    return {"messages": [REMOVE_ALL, HumanMessage(noting.invoke("a summary").text)]}
+
+
+async def summarise_and_trim(state):
+    return await summarise(state) | {"messages": [RemoveMessage(m.id) for m in state["messages"]]}
+
+
+def retract(state):
+    return {"messages": [RemoveMessage(state["messages"][-1].id)]}
+
+
+copying = chain(copy_history, answer)
+copying_afterwards = chain(answer, copy_history)
+scrubbing = create_agent(model, middleware=[scrub])
+compacting = create_agent(model, middleware=[compact])
+compacting_steps = create_agent(searching, [look_up], middleware=[compact])
+compacting_guarded = create_agent(leaking, middleware=[compact, remove_and_add])
+trimming = chain(answer, summarise_and_trim)
+trimming_template = chain(write, summarise_and_trim)
+copying_and_retracting = chain(copy_history, answer, retract)
+
+
+# These may end a turn with no message.
+
+
+def greet_or_classify(state):
+    if asked(state) == "Hello":
+        return {"messages": [AIMessage("Hi.")]}
+    return {"draft": noting.invoke("a verdict").text}
+
+
+def answer_in_key(state):
+    return {"draft": model.invoke(state["messages"]).text}
+
+
+gated = chain(greet_or_classify)
+graded_in_key = chain(
+    answer_in_key, ("grade", lambda _: {"notes": [Model(text="yes").invoke("?").text]})
+)
 
 
 # These do not end in one run.

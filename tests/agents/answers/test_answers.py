@@ -74,8 +74,7 @@ def test_every_protocol_gives_what_the_graph_leaves(server, graph):
         assert client.history("assistant") == [*filter(None, answers)], wire
         assert client.history("user") == QUESTIONS, wire
         assert not client.has_forked(), wire
-        if graph != "guarded_in_place":  # LangGraph does not store an edit that no node returns
-            assert "door code" not in json.dumps(client.state()), wire
+        assert "door code" not in json.dumps(client.state()), wire
 
 
 @pytest.mark.parametrize("wire", STREAMS)

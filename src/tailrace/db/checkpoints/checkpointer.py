@@ -34,6 +34,7 @@ from tailrace.db import schema
 from tailrace.db.checkpoints.compression import compress
 from tailrace.db.checkpoints.finished_work import FinishedWork
 from tailrace.db.checkpoints.histories import Histories
+from tailrace.db.checkpoints.last_text import last_text_in
 from tailrace.db.checkpoints.packer import Packer
 from tailrace.db.checkpoints.unstorable import naming_unstorable
 from tailrace.db.checkpoints.values import SERIALIZER, LongList, Packed, encode
@@ -89,6 +90,7 @@ class Checkpointer(BaseCheckpointSaver[int]):
         self._home = home
         self._packers: dict[str, Packer] = {}
         self._heads: dict[tuple[str, str], tuple[str, dict[str, Packed]]] = {}
+        self._last_texts: dict[tuple[str, str], str | None] = {}  # of those heads
         self._blank: set[str] = set()
         self._without_writes: set[str] = set()
         self._peeked: list[tuple[object, CheckpointTuple]] = []
@@ -144,6 +146,8 @@ class Checkpointer(BaseCheckpointSaver[int]):
             messages = loaded.saved.checkpoint["channel_values"]["messages"]
             packer.assume_unchanging(messages, loaded.unpacker.items(history))
         self._heads[thread.thread_id, namespace] = loaded.saved.checkpoint["id"], loaded.channels
+        values = loaded.saved.checkpoint["channel_values"]
+        self._last_texts[thread.thread_id, namespace] = last_text_in(values)
         if loaded.saved.checkpoint["id"] in self._without_writes:
             return loaded.saved._replace(pending_writes=[])
         return self._as_addressed(loaded.saved, config)
@@ -207,6 +211,10 @@ class Checkpointer(BaseCheckpointSaver[int]):
         unchanged: set[str] = set()
         if head_id == get_checkpoint_id(config):
             unchanged = head.keys() - new_versions.keys()
+        last_text = last_text_in(values)
+        if last_text != self._last_texts.get((thread.thread_id, namespace)):
+            unchanged.discard("messages")
+        self._last_texts[thread.thread_id, namespace] = last_text
         changed = [value for name, value in values.items() if name not in unchanged]
         with naming_unstorable(values.items()):
             async with packer.packed_ahead(changed, once=histories is not None):

@@ -21,7 +21,10 @@ def reachable(connection: Connection, table: Table, within: Filter) -> list[Colu
     if within.owner is not None:
         conditions.append(table.c.owner == within.owner)
     if within.agents is not None:
-        conditions.append(table.c.agent.in_(within.agents))
+        is_own: ColumnElement[bool] = table.c.agent.in_(within.agents)
+        if table is threads and len(within.agents) > 1:  # its new threads have no agent yet
+            is_own |= table.c.agent.is_(None)
+        conditions.append(is_own)
     if within.metadata:
         rows = select(threads).where(*reachable(connection, threads, Filter(within.owner)))
         found = with_metadata(connection, rows, within.metadata)

@@ -224,7 +224,7 @@ async def _agent_for(body: NewThread, principal: Principal, services: Services) 
     named = body.metadata.get("graph_id")
     if isinstance(named, str):
         return (await services.assistants.get(principal, named)).name
-    if principal.agents:  # or the thread would not be in its own lists
+    if principal.agents and len(principal.agents) == 1:  # no run could pick another
         return (await services.assistants.get(principal)).name
     return None
 

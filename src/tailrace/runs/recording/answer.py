@@ -14,6 +14,7 @@ from threading import RLock
 from uuid import uuid4
 
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from msgspec.structs import replace
 
 from tailrace.agents.forecast import CallKind, CallSite, Forecaster, Path, path_to
@@ -24,9 +25,10 @@ from tailrace.runs.recording.past import Past
 from tailrace.runs.recording.telling import Key, Telling, Told, call_ids, text_of
 from tailrace.threads.edits import caused, withheld
 from tailrace.threads.messages import CORRECTED
-from tailrace.threads.unwritten import ASIDE
+from tailrace.threads.unwritten import ASIDE, is_aside
 
 Keyed = tuple[Key, BaseMessage]
+MAX_VERDICT_LENGTH = 12  # in characters, as of a grader's "yes" or "not relevant"
 
 
 class Answer:
@@ -47,6 +49,9 @@ class Answer:
         self._history: set[Key] = set()  # written ahead of a question
         self._written_texts: set[str] = set()
         self._rewritten: dict[Key, AIMessage] = {}  # written under the id of an earlier message
+        self._replies: dict[Key, AIMessage] = {}  # written, and not taken back. They may be trimmed
+        self._cleared: set[Told] = set()  # removed with the question, perhaps to return as copies
+        self._opening: Key = None  # the message that last stood for the question
 
     def recall(self, messages: Sequence[BaseMessage]) -> None:
         with self._lock:
@@ -116,8 +121,12 @@ class Answer:
         if place.namespace not in self._shared_graphs:
             return
         with self._lock:
-            questions = (i for i, (_, m) in enumerate(written) if self.past.is_question(m))
-            last_question = max(questions, default=-1)
+            removes_question = self._removes_question(written)
+            last_question = self._find_question(written, is_removed=removes_question)
+            if removes_question:
+                self._cleared.update(self._telling.told)
+            if not place.namespace:
+                self._forget_retracted(written, removes_question=removes_question)
             for position, (key, message) in enumerate(written):
                 if isinstance(message, RemoveMessage):
                     self._remove(key)
@@ -179,6 +188,37 @@ class Answer:
             return False
         return prompt[0].type != "system" and prompt[-1].text == question.text
 
+    def _removes_question(self, written: Sequence[Keyed]) -> bool:
+        removed = {key for key, message in written if isinstance(message, RemoveMessage)}
+        question = self.past.last_question
+        return not removed.isdisjoint(
+            {REMOVE_ALL_MESSAGES, self._opening, question and question.id}
+        )
+
+    def _find_question(self, written: Sequence[Keyed], *, is_removed: bool) -> int:
+        """Where the turn begins in an update, or -1. A rebuilt history may have new ids."""
+        asked = [(i, message) for i, (_, message) in enumerate(written) if message.type == "human"]
+        if not asked:
+            return -1
+        found = [i for i, message in asked if self.past.is_question(message)]
+        copies = [i for i, message in asked if self.past.is_last_question(message)]
+        if copies and {*copies}.isdisjoint(found):
+            found += copies
+        elif is_removed and not copies:  # the copy has been reworded
+            found.append(asked[-1][0])
+        if not found:
+            return -1
+        self._opening, _ = written[max(found)]
+        return max(found)
+
+    def _forget_retracted(self, written: Sequence[Keyed], *, removes_question: bool) -> None:
+        """A reply that goes with its question is only trimmed, unless another takes its place."""
+        if not removes_question:
+            for key, _ in written:
+                self._replies.pop(key, None)
+        elif any(m.type == "ai" or self.past.is_last_question(m) for _, m in written):
+            self._replies.clear()
+
     def _take_history(self, key: Key, place: Place) -> None:
         self._history.add(key)
         told = self._telling.by_key.get(key)  # a reused id keeps its old place in the state
@@ -195,6 +235,7 @@ class Answer:
             told.is_in_root = told.is_in_root or not place.namespace
             telling.by_key[key] = told
             telling.queue.pop(key, None)
+            self._cleared.discard(told)
         elif key in telling.by_key:
             telling.by_key[key].is_dropped = True
             telling.queue[key] = message, place
@@ -202,6 +243,10 @@ class Answer:
             telling.queue[key] = message, place
         elif key not in self.past.replies:
             self._rewritten[key] = message
+        is_new = key in telling.queue or key in telling.by_key
+        if is_new and not (place.namespace or message.tool_calls or is_aside(message)):
+            self._replies[key] = message
+            self.forecaster.writes_replies = True
 
     def _told_as(self, key: Key, message: AIMessage) -> Told | None:
         """What readers have of this message. A node may make its own from its model's text."""
@@ -210,7 +255,8 @@ class Answer:
             return told
         if key in self.past.replies:
             return None
-        return next((t for t in self._telling.told if not t.is_in_root and t.says(message)), None)
+        unplaced = (t for t in self._telling.told if not t.is_in_root or t in self._cleared)
+        return next((t for t in unplaced if t.says(message)), None)
 
     def _take_result(self, key: Key, result: ToolMessage, place: Place) -> None:
         if key in self._telling.results:
@@ -269,6 +315,11 @@ class Answer:
         if has_question:
             self.past.take_replies(messages)
         standing = self._in_state(turn, has_question=has_question)
+        is_trimmed = not (has_question or any(map(self.past.is_last_question, messages)))
+        if is_trimmed and not any(told.text for told in standing):
+            for key, reply in self._replies.items():
+                if (told := self._stand(key, reply, standing)) not in standing:
+                    standing.append(told)
         kept = {*standing, *filter(self._stands_apart_from_state, self._telling.told)}
         if len(kept) > len(standing):
             standing = [told for told in self._telling.told if told in kept]
@@ -276,7 +327,7 @@ class Answer:
         has_text = any(told.text for told in standing) or any(map(text_of, earlier))
         instead = self._result_of(messages, has_text=has_text)
         if not (instead or has_text):
-            instead = [*self._rewritten.values()] or self._last_text(has_question=has_question)
+            instead = [*self._rewritten.values()] or self._last_text()
         return standing + [self._stand(m.id, m, standing) for m in instead]
 
     def _stands_apart_from_state(self, told: Told) -> bool:
@@ -334,14 +385,23 @@ class Answer:
         direct = (m for m in results if m.name in self.forecaster.direct_tools)
         return [_aside(str(m.text)) for m in direct if m.text and m.id not in self.past.messages]
 
-    def _last_text(self, *, has_question: bool) -> list[AIMessage]:
-        said = [(s, text) for s, text, calls in self._said if s.kind != "structured" and not calls]
+    def _last_text(self) -> list[AIMessage]:
+        """The answer of a graph that does not write its answers to `messages`."""
         named = self.forecaster.answer_nodes
-        texts = [text for site, text in said if text and (not named or named & {*site.path})]
-        # A text that the graph wrote and then removed is not meant to be read.
-        if not texts or (has_question and texts[-1] in self._written_texts):
+        if not named and (self.forecaster.writes_replies or self.past.has_model_reply()):
             return []
-        return [_aside(texts[-1])]
+        said = [(s, text) for s, text, calls in self._said if s.kind != "structured" and not calls]
+        said = [(site, text) for site, text in said if text and (not named or named & {*site.path})]
+        if not said:
+            return []
+        site, last = said[-1]
+        if site.kind == "template" and len(last) <= MAX_VERDICT_LENGTH:
+            replies = [
+                t for s, t in said if s.kind == "conversation" and len(t) > MAX_VERDICT_LENGTH
+            ]
+            last = replies[-1] if replies else last
+        # A text that the graph wrote and then removed is not meant to be read.
+        return [] if last in self._written_texts else [_aside(last)]
 
     def _learn(self, standing: list[Told], *, is_final: bool) -> None:
         kept = {_gist(told.message) for told in standing if told.message}
@@ -350,9 +410,12 @@ class Answer:
             by_site[site][calls_tools].append(gist)
         for site, gists in by_site.items():
             # An agent whose steps are left out still gives the answer, if its last words stay.
-            is_kept = kept.issuperset(gists[False] or gists[True])
-            if is_kept or is_final:
-                self.forecaster.learn(site, kept=is_kept)
+            words = gists[False] or gists[True]
+            if kept.issuperset(words):
+                self.forecaster.learn(site, "kept")
+            elif is_final:
+                was_written = self._written_texts.issuperset(words)
+                self.forecaster.learn(site, "replaced" if was_written else "lost")
 
     def _mark_if_corrected(self, standing: list[Told]) -> None:
         spoken = [told for told in standing if told.text and told.message]

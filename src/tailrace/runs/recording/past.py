@@ -31,6 +31,18 @@ class Past:
     def is_question(self, message: BaseMessage) -> bool:
         return message.id in self._questions
 
+    def is_last_question(self, message: BaseMessage) -> bool:
+        """Whether this is the turn's question, or a copy of it under another id."""
+        question = self.last_question
+        if question is None or message.type != "human":
+            return False
+        return message.id == question.id or message.text.strip() == question.text.strip()
+
+    def has_model_reply(self) -> bool:
+        """Whether a model's own answer is here. One that a client has resent names no model."""
+        replies = (m for m in self.messages.values() if isinstance(m, AIMessage))
+        return any("model_name" in m.response_metadata and not m.tool_calls for m in replies)
+
     def is_constant(self, message: AIMessage) -> bool:
         """Whether a node has returned the same ready-made message as in an earlier turn."""
         if message.response_metadata or message.tool_calls or message.id in self.replies:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tailrace.agents.agent import Graph
 from tailrace.agents.runnable import added
+from tailrace.db.checkpoints.last_text import last_text_in
 from tailrace.runs.recording.capture import Capture
 
 CHUNKS, TOTALS, OUTPUT = "chunks", "totals", "output"
@@ -29,6 +30,7 @@ class Results:
         self._output_keys = graph.output_channels
         self._chunk_mode = "custom" if wrapped else graph.stream_mode
         self._state: Any = None
+        self._last_text: str | None = None  # as it was when that state was logged
         self._total: Any = None
         self._count = self._count_at_total = 0
 
@@ -41,13 +43,15 @@ class Results:
     def take(self, mode: str, data: Any) -> None:
         """An item of the root graph's stream."""
         if mode == "values":
-            self._state = data
+            self._state, self._last_text = data, last_text_in(data)
         if mode == self._chunk_mode and CHUNKS in self._wanted:
             self._capture(CHUNKS, (), {"chunk": data})
             if TOTALS in self._wanted:
                 self._add(data)
 
     def finish(self) -> None:
+        if "values" in self._wanted and last_text_in(self._state) != self._last_text:
+            self._capture("values", (), self._state)
         if self._count > self._count_at_total:
             self._capture(TOTALS, (), {"total": self._total})
         if OUTPUT in self._wanted:
